@@ -1,0 +1,48 @@
+"""SSD, the Single Shot MultiBox Detector. Names load when first used, so the import is instant."""
+
+import os
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from multibox.core.detections import Detections as Detections
+    from multibox.core.errors import MultiboxError as MultiboxError
+    from multibox.data.convert import save_dataset as save_dataset
+    from multibox.data.dataset import Dataset as Dataset
+    from multibox.data.load import load_dataset as load_dataset
+    from multibox.inference.detector import Detector as Detector
+    from multibox.workflows.check import check as check
+    from multibox.workflows.detect import detect as detect
+    from multibox.workflows.evaluate import evaluate as evaluate
+    from multibox.workflows.explain import explain as explain
+    from multibox.workflows.export import export as export
+    from multibox.workflows.info import info as info
+    from multibox.workflows.train import train as train
+
+# Both report usage unless told otherwise before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+_HOMES = {
+    "Dataset": "data.dataset",
+    "Detections": "core.detections",
+    "Detector": "inference.detector",
+    "MultiboxError": "core.errors",
+    "load_dataset": "data.load",
+    "save_dataset": "data.convert",
+    **{
+        name: f"workflows.{name}"
+        for name in ("check", "detect", "evaluate", "explain", "export", "info", "train")
+    },
+}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'multibox' has no attribute {name!r}")
+    return getattr(import_module(f"multibox.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

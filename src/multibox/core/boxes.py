@@ -1,0 +1,41 @@
+"""Box arithmetic in NumPy. A box is continuous `xyxy`, in pixels of the upright picture."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+Pixels = NDArray[np.uint8]
+Size = tuple[int, int]
+"""Width, then height."""
+
+
+def box_area(xyxy: Floats) -> Floats:
+    """`[..., 4]` to `[...]`."""
+    return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])
+
+
+def pairwise_intersection(a: Floats, b: Floats) -> Floats:
+    """The area that each of `[N, 4]` shares with each of `[M, 4]`, as `[N, M]`."""
+    sides = np.minimum(a[:, None, 2:], b[:, 2:]) - np.maximum(a[:, None, :2], b[:, :2])
+    return np.asarray(sides.clip(min=0).prod(axis=-1))
+
+
+def pairwise_iou(a: Floats, b: Floats) -> Floats:
+    """Intersection over union, as `[N, M]`. Two empty boxes have IoU 0."""
+    shared = pairwise_intersection(a, b)
+    union = box_area(a)[:, None] + box_area(b) - shared
+    return np.asarray(shared / np.maximum(union, 1e-12))
+
+
+def xywh_to_xyxy(xywh: Floats) -> Floats:
+    """From the top left corner and the size."""
+    return np.concatenate([xywh[..., :2], xywh[..., :2] + xywh[..., 2:]], axis=-1)
+
+
+def xyxy_to_xywh(xyxy: Floats) -> Floats:
+    """To the top left corner and the size."""
+    return np.concatenate([xyxy[..., :2], xyxy[..., 2:] - xyxy[..., :2]], axis=-1)

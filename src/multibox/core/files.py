@@ -1,0 +1,115 @@
+"""Reading and writing files without surprises."""
+
+import json
+import os
+import re
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from multibox.core.errors import MultiboxError, first_line
+
+MAX_TEXT_BYTES = 1 << 30
+MAX_FILES = 2_000_000
+StrPath = str | os.PathLike[str]
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_UNSAFE_IN_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[.\s]+|[.\s]+$')
+_RESERVED_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def read_bytes(path: Path) -> bytes:
+    """A label or results file, which must be under the size limit."""
+    try:
+        if path.stat().st_size > MAX_TEXT_BYTES:
+            raise MultiboxError(f"{path}: larger than the limit of 1 GiB. Split it into parts.")
+        return path.read_bytes()
+    except OSError as error:
+        raise MultiboxError(f"{path}: {error.strerror}") from error
+
+
+def read_text(path: Path) -> str:
+    """UTF-8, with or without a byte-order mark."""
+    try:
+        return read_bytes(path).decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise MultiboxError(f"{path}: its encoding is not UTF-8. Save it as UTF-8.") from error
+
+
+def parse_json(text: str, path: Path, hook: Callable[[Any], Any] | None = None) -> Any:
+    """`hook` sees each object as it is read."""
+    try:
+        return json.loads(text, object_hook=hook)
+    except (ValueError, RecursionError) as error:
+        raise MultiboxError(f"{path}: broken JSON ({first_line(error)})") from error
+
+
+def walk(root: Path) -> Iterator[Path]:
+    """Every file below `root` in a fixed order, but for hidden ones and what macOS leaves."""
+    seen, files = set(), 0
+    for folder, folders, names in os.walk(root, followlinks=True):
+        if (real := os.path.realpath(folder)) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        if (files := files + len(names)) > MAX_FILES:
+            raise MultiboxError(f"{root}: more than {MAX_FILES:,} files. Name a smaller folder.")
+        folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "__MACOSX")
+        parent = Path(folder)
+        yield from (parent / name for name in sorted(names) if not name.startswith("."))
+
+
+@contextmanager
+def atomic(path: Path) -> Iterator[Path]:
+    """A path to write to. It replaces `path` once it is whole and on disk, or else never."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".partial-{path.name}")
+    try:
+        yield partial
+        with partial.open("r+b") as file:
+            os.fsync(file.fileno())
+        partial.replace(path)
+    except OSError as error:
+        raise MultiboxError(f"{path}: cannot write it ({error.strerror or error})") from error
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """See `atomic`."""
+    with atomic(path) as partial:
+        partial.write_bytes(content)
+
+
+def is_free(path: Path) -> bool:
+    """Whether nothing is there, or only a folder with no visible files."""
+    return not path.exists() or (path.is_dir() and not any(path.glob("[!.]*")))
+
+
+def numbered(path: Path) -> Iterator[Path]:
+    """`path`, `path-2`, `path-3` and so on, with the number before any suffix."""
+    yield path
+    yield from (path.with_stem(f"{path.stem}-{n}") for n in count(2))
+
+
+def free_path(path: Path) -> Path:
+    """The first of `numbered(path)` that is free."""
+    return next(filter(is_free, numbered(path)))
+
+
+def safe_name(text: str) -> str:
+    """Text as one file name that every system accepts, and that cannot leave its folder."""
+    name = _UNSAFE_IN_NAME.sub("_", text.encode(errors="replace")[:180].decode(errors="ignore"))
+    return f"_{name}" if not name or _RESERVED_NAME.fullmatch(name) else name
+
+
+def spreadsheet_text(text: str) -> str:
+    """A CSV cell that no spreadsheet takes for a formula."""
+    return f"'{text}" if _FORMULA.match(text) else text
+
+
+def from_spreadsheet_text(cell: str) -> str:
+    """The inverse of `spreadsheet_text`."""
+    return cell.removeprefix("'") if _FORMULA.match(cell) else cell

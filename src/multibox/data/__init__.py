@@ -1,0 +1,1 @@
+"""Labelled data: reading, repairing, checking and writing it."""

@@ -1,0 +1,92 @@
+"""A data set in memory, the same whatever format it came from."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from multibox.core.boxes import Bools, Floats, Ints, Size, box_area
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    """One picture and its `N` objects.
+
+    Attributes:
+        image: the picture file.
+        name: its relative path with forward slashes, unique in its split.
+        size: upright width and height.
+        xyxy: `[N, 4]`, in pixels of the upright picture.
+        class_id: `[N]`, indices into the data set's classes.
+        difficult: `[N]`, VOC's flag for objects that count neither way.
+        crowd: `[N]`, COCO's flag for a region of many objects.
+        area: `[N]`, COCO's own figure or else the box's.
+        source_id: the picture's id in a COCO file.
+    """
+
+    image: Path
+    name: str
+    size: Size
+    xyxy: Floats
+    class_id: Ints
+    difficult: Bools
+    crowd: Bools
+    area: Floats
+    source_id: int | str | None = None
+
+    @classmethod
+    def from_boxes(cls, image: Path, name: str, size: Size, xyxy: Floats, class_id: Ints) -> Self:
+        """With no difficult objects and no crowds."""
+        xyxy, no = xyxy.astype(np.float64), np.zeros(len(xyxy), bool)
+        return cls(image, name, size, xyxy, class_id, no, no, box_area(xyxy))
+
+
+@dataclass(frozen=True, slots=True)
+class Problem:
+    """Something that was repaired or left out. `kind` is the same for all like it."""
+
+    file: Path
+    kind: str
+    detail: str = ""
+    line: int | None = None
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else str(self.file)
+        return f"{place}: {self.kind}" + (f" ({self.detail})" if self.detail else "")
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Classes, and samples by split.
+
+    Attributes:
+        source: the folder or label file that was read.
+        format: the name of its label format.
+        classes: names, without background.
+        splits: samples under `train`, `val` and `test`. A split that the files lack is absent.
+        problems: what was repaired or left out.
+        notes: how the files' split names were understood.
+        class_source_ids: the COCO category id of each class name that has one.
+        images: the folder of pictures, where one was named.
+    """
+
+    source: Path
+    format: str
+    classes: list[str]
+    splits: dict[str, list[Sample]]
+    problems: list[Problem] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    class_source_ids: dict[str, int] = field(default_factory=dict)
+    images: Path | None = None
+
+    @property
+    def samples(self) -> list[Sample]:
+        """Those of all splits."""
+        return [sample for samples in self.splits.values() for sample in samples]
+
+    @property
+    def name(self) -> str:
+        """That of its folder."""
+        path = self.source.resolve()
+        return (path if path.is_dir() else path.parent).name

@@ -1,0 +1,121 @@
+"""Labels as the files state them. Readers make these; pairing and repair make them a `Dataset`."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from multibox.core.errors import MultiboxError, first_line
+from multibox.data.dataset import Problem
+
+ERRORS_SHOWN = 10
+Corners = tuple[float, float, float, float]
+
+
+class Box(NamedTuple):
+    """Its corners are unchecked: they may be reversed, outside the picture or NaN."""
+
+    name: str
+    corners: Corners
+    line: int | None = None
+    difficult: bool = False
+    crowd: bool = False
+    area: float = math.nan
+
+
+@dataclass(slots=True, eq=False)
+class Record:
+    """What one label file says of one picture.
+
+    Attributes:
+        file: the label file.
+        names: what the picture may be called, the most trusted first.
+        size: the stated width and height.
+        normalised: whether corners are fractions of that size.
+        split: the split that the file gives it, in the file's own word.
+        picture: where it was found, once paired.
+    """
+
+    file: Path
+    names: Sequence[str]
+    boxes: list[Box] = field(default_factory=list)
+    size: tuple[float, float] = (0, 0)
+    normalised: bool = False
+    split: str | None = None
+    source_id: int | str | None = None
+    picture: Path | None = None
+
+
+@dataclass
+class Labels:
+    """All that a reader found.
+
+    Attributes:
+        classes: the names that the files declare, in their order.
+        first_pixel: 1 where a box's low corner counts pixels from 1.
+        unlabelled_is_background: whether a picture with no label file has no objects.
+        split_lists: files that list a split's pictures, each with the split's name.
+        split_folders: folders that hold a split's pictures, each with the split's name.
+    """
+
+    records: list[Record] = field(default_factory=list)
+    classes: list[str] = field(default_factory=list)
+    class_source_ids: dict[str, int] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+    first_pixel: int = 0
+    unlabelled_is_background: bool = False
+    split_lists: list[tuple[Path, str]] = field(default_factory=list)
+    split_folders: list[tuple[Path, str]] = field(default_factory=list)
+
+    def read_each(self, files: Iterable[Path], read: Callable[[Path], Iterable[Record]]) -> None:
+        """Add every file's records. If any cannot be read, name them all in one error."""
+        errors = []
+        for file in files:
+            try:
+                self.records.extend(read(file))
+            except MultiboxError as error:
+                errors.append(str(error))
+            except KeyError as error:
+                errors.append(f"{file}: the field {error} is missing")
+            except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
+                errors.append(
+                    f"{file}: a field holds the wrong kind of value ({first_line(error)})"
+                )
+        if len(errors) > ERRORS_SHOWN:
+            errors[ERRORS_SHOWN:] = [f"and {len(errors) - ERRORS_SHOWN} more files"]
+        if errors:
+            raise MultiboxError("\n".join(errors))
+
+
+def number(text: str | None, file: Path, line: int | None, blank: float = math.nan) -> float:
+    """A number with a decimal point or comma."""
+    if text is None or not text.strip():
+        return blank
+    try:
+        return float(text.replace(",", "."))
+    except ValueError:
+        raise MultiboxError(f"{file}:{line}: {text.strip()[:40]!r} is not a number") from None
+
+
+def flag(value: object) -> bool:
+    """Yes or no, as files spell it."""
+    return str(value).strip().lower() in {"1", "1.0", "1,0", "true", "yes"}
+
+
+def enclose(points: Sequence[float]) -> Corners:
+    """The box around the points x, y, x, y and so on."""
+    if any(map(math.isnan, points)):
+        return (math.nan,) * 4
+    xs, ys = points[::2], points[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def around(x: float, y: float, width: float, height: float) -> Corners:
+    """The box with this centre and size."""
+    return x - width / 2, y - height / 2, x + width / 2, y + height / 2
+
+
+def short_number(value: float, digits: int = 3) -> str:
+    """For writing: `12`, not `12.000`."""
+    return f"{value:.{digits}f}".rstrip("0").rstrip(".")

@@ -1,0 +1,169 @@
+"""The one place where labels are checked and mended, whatever format they came in."""
+
+import math
+import unicodedata
+from collections.abc import Iterator, Sequence
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+
+from multibox.core.boxes import Bools, Floats, box_area
+from multibox.core.errors import MultiboxError
+from multibox.data.dataset import Problem, Sample
+from multibox.data.raw import Labels, Record
+from multibox.media.images import Header, read_header, turn_boxes
+
+NOT_CLASSES = frozenset({"", "background", "_background_", "__background__", "__ignore__"})
+SLIGHTLY_OUTSIDE = 0.02
+"""A box that overhangs by less than this share of the picture is clipped without a report."""
+
+
+def measure(labels: Labels, records: Sequence[Record]) -> Iterator[tuple[Record, Header]]:
+    """The records whose picture opens and agrees with its stated size, each with its header."""
+    for record in records:
+        stated = _stated_size(record)
+        if record.picture is None:
+            if stated:
+                yield record, Header(stated, 1)
+            continue
+        try:
+            header = read_header(record.picture)
+        except MultiboxError as error:
+            labels.problems.append(unreadable(record.picture, error))
+            continue
+        if stated and stated != header.size:
+            turned = _on_stored_pixels(stated, header)
+            (a, b), (width, height) = stated[::-1] if turned else stated, header.size
+            sizes = f"{stated[0]}x{stated[1]}, but {record.picture.name} is {width}x{height}"
+            if not record.normalised and not math.isclose(a / b, width / height, rel_tol=0.02):
+                labels.problems.append(
+                    Problem(record.file, "stated size is wrong, left out", sizes)
+                )
+                continue
+            kind = (
+                "boxes turned with the picture" if turned else "stated size differs, boxes scaled"
+            )
+            labels.problems.append(Problem(record.file, kind, sizes))
+        yield record, header
+
+
+def unreadable(picture: Path, error: MultiboxError) -> Problem:
+    """The report on a picture that cannot be decoded."""
+    reason = str(error).removeprefix(f"{picture}: ")
+    return Problem(picture, "unreadable picture, left out", reason)
+
+
+def merge_classes(labels: Labels) -> tuple[list[str], dict[str, int]]:
+    """The classes, and the index that each spelling means, which is -1 for no class."""
+    files = {box.name: record.file for record in reversed(labels.records) for box in record.boxes}
+    found = [*dict.fromkeys(labels.classes), *sorted(files.keys() - set(labels.classes), key=_tidy)]
+    classes: list[str] = []
+    by_key: dict[str, int] = dict.fromkeys(NOT_CLASSES, -1)
+    index = {}
+    for spelling in found:
+        name = _tidy(spelling)
+        index[spelling] = by_key.setdefault(name.casefold(), len(classes))
+        if index[spelling] == len(classes):
+            classes.append(name)
+        elif index[spelling] >= 0 and name != classes[index[spelling]]:
+            file = files.get(spelling, labels.records[0].file)
+            detail = f"{name!r} and {classes[index[spelling]]!r}"
+            labels.problems.append(Problem(file, "names differ only in case, joined", detail))
+    return classes, index
+
+
+def build_samples(
+    labels: Labels, measured: Sequence[tuple[Record, Header]], class_index: dict[str, int]
+) -> list[Sample]:
+    """A sample for each record. All boxes are mended together, in arrays."""
+    boxes = [box for record, _ in measured for box in record.boxes]
+    counts = [len(record.boxes) for record, _ in measured]
+    owner = np.repeat(np.arange(len(measured)), counts)
+    xyxy = np.fromiter(chain.from_iterable(b.corners for b in boxes), np.float64).reshape(-1, 4)
+    class_id = np.array([class_index[box.name] for box in boxes], np.int64)
+    keep = np.ones(len(boxes), bool)
+
+    def report(rows: Bools, kind: str, drop: bool = False) -> None:
+        for row in np.flatnonzero(rows & keep):
+            box, record = boxes[row], measured[owner[row]][0]
+            values = ", ".join(f"{value:g}" for value in box.corners)
+            detail = f"{box.name.strip()!r} at {values} in {record.names[0]}"
+            labels.problems.append(Problem(record.file, kind, detail, box.line))
+        keep[rows] &= not drop
+
+    report(class_id < 0, "box with no class name, or named background, dropped", drop=True)
+    report(~(np.abs(xyxy) < 1e9).all(axis=1), "box with a missing number, dropped", drop=True)
+    xyxy[~keep] = 0
+    reversed_ = (xyxy[:, 2:] < xyxy[:, :2]).any(axis=1)
+    _refuse_misread(xyxy[keep], reversed_[keep], [measured[i][0] for i in owner[keep][:1]])
+    report(reversed_, "corners reordered")
+    xyxy = np.sort(xyxy.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
+    report(box_area(xyxy) == 0, "box with no width or height, dropped", drop=True)
+    xyxy[:, :2] -= labels.first_pixel
+
+    ends = np.cumsum(counts)
+    area = np.array([box.area for box in boxes], np.float64)
+    for (record, header), start, end in zip(measured, ends - counts, ends, strict=True):
+        if record.normalised or _stated_size(record) not in (None, header.size):
+            xyxy[start:end] = _onto_picture(xyxy[start:end], record, header)
+            area[start:end] = np.nan
+    limits = np.array([header.size * 2 for _, header in measured], np.float64)[owner]
+    clipped = xyxy.clip(0, limits)
+    report(box_area(clipped) == 0, "box outside the picture, dropped", drop=True)
+    report((abs(xyxy - clipped) > 1 + SLIGHTLY_OUTSIDE * limits).any(axis=1), "box clipped")
+
+    columns = (
+        clipped,
+        class_id,
+        np.array([box.difficult for box in boxes], bool),
+        np.array([box.crowd for box in boxes], bool),
+        np.where((area > 0) & np.isfinite(area), area, box_area(clipped)),
+    )
+    cuts = np.cumsum(np.bincount(owner[keep], minlength=len(measured)))[:-1]
+    per_picture = zip(*(np.split(column[keep], cuts) for column in columns), strict=True)
+    return [
+        Sample(image := _path(record), image.name, header.size, *fields, record.source_id)
+        for (record, header), fields in zip(measured, per_picture, strict=True)
+    ]
+
+
+def _refuse_misread(xyxy: Floats, reversed_: Bools, first: Sequence[Record]) -> None:
+    """One odd box is a slip. When most are odd, the numbers mean something else."""
+    if reversed_.sum() > max(len(xyxy) / 2, 1):
+        raise MultiboxError(
+            f"{first[0].file}: {reversed_.sum():,} of {len(xyxy):,} boxes end before they start. "
+            "The last two numbers are probably a width and a height, where corners are expected."
+        )
+    if len(xyxy) and not first[0].normalised and xyxy.max() <= 1 and (xyxy % 1).any():
+        raise MultiboxError(
+            f"{first[0].file}: every box lies within one pixel. The numbers are probably fractions "
+            "of the picture, where this format has pixels."
+        )
+
+
+def _onto_picture(xyxy: Floats, record: Record, header: Header) -> Floats:
+    stated = _stated_size(record) or header.size
+    fractions = xyxy if record.normalised else xyxy / (stated * 2)
+    if _on_stored_pixels(stated, header):
+        return turn_boxes(fractions * (header.size[::-1] * 2), header)
+    return np.asarray(fractions * (header.size * 2))
+
+
+def _on_stored_pixels(stated: tuple[int, int], header: Header) -> bool:
+    return header.orientation > 4 and stated != header.size and stated == header.size[::-1]
+
+
+def _stated_size(record: Record) -> tuple[int, int] | None:
+    width, height = record.size
+    return (round(width), round(height)) if 1 <= width < 1e9 and 1 <= height < 1e9 else None
+
+
+def _path(record: Record) -> Path:
+    """Where the picture is or, if it is missing, where its name points."""
+    return record.picture or record.file.parent / record.names[0].replace("\\", "/").lstrip("/")
+
+
+def _tidy(name: str) -> str:
+    words = unicodedata.normalize("NFC", name).split()
+    return "".join(filter(str.isprintable, " ".join(words)))

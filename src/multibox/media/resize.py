@@ -1,0 +1,36 @@
+"""The one way in which pictures are brought to a network's input size."""
+
+import threading
+
+import numpy as np
+from av import VideoFrame
+from av.video.reformatter import VideoReformatter
+from PIL import Image
+
+from multibox.core.boxes import Pixels, Size
+
+
+class _PerThread(threading.local):
+    def __init__(self) -> None:
+        self.scaler = VideoReformatter()
+
+
+_local = _PerThread()
+
+
+def stretch(pixels: Pixels, size: Size, antialias: bool = True) -> Pixels:
+    """Bilinear, from and to `[height, width, 3]`, whatever that does to the aspect ratio.
+
+    FFmpeg's scaler gives Pillow's result to within a few levels, in under half the time.
+    """
+    height, width = pixels.shape[:2]
+    if (width, height) == size:
+        return pixels
+    if not antialias:
+        whole, bilinear = (0, 0, width, height), Image.Resampling.BILINEAR
+        image = Image.fromarray(pixels).transform(size, Image.Transform.EXTENT, whole, bilinear)
+        return np.asarray(image)
+    frame = VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), format="rgb24")
+    # A planar result is faster to make than a packed one, even with the packing counted.
+    planar = _local.scaler.reformat(frame, *size, "gbrp", interpolation="BILINEAR", threads=1)
+    return np.asarray(planar.to_ndarray(), np.uint8)
