@@ -1,0 +1,82 @@
+"""Why detections are wrong: each mistake sorted into a kind, after Hoiem et al. (2012)."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from multibox.core.boxes import Bools, Ints, pairwise_iou
+from multibox.core.detections import Detections
+from multibox.data.dataset import Sample
+from multibox.metrics.voc import IGNORED, MATCH_IOU, judge
+
+NEAR_IOU = 0.1
+RIGHT, NOT_COUNTED, MISSED = "right", "not counted", "missed"
+KINDS = {
+    "wrong class": "A box fits an object, but names another class.",
+    "poor box": "The class is right, but the overlap is only 0.1 to 0.5.",
+    "duplicate": "A more confident box had already found that object.",
+    "background": "The box is on nothing that is labelled.",
+    MISSED: "No box found the object, not even a poor one or one of a wrong class.",
+}
+
+
+@dataclass(frozen=True)
+class Review:
+    """One picture's detections against its objects.
+
+    Attributes:
+        kinds: for each detection, `RIGHT`, `NOT_COUNTED` or one of `KINDS`.
+        target: for each detection, the object that it finds or misnames, or -1.
+        missed: for each object, whether it counts and no detection is on it.
+    """
+
+    sample: Sample
+    found: Detections
+    kinds: list[str]
+    target: Ints
+    missed: Bools
+
+    @property
+    def mistakes(self) -> list[str]:
+        """The kind of each."""
+        return [kind for kind in self.kinds if kind in KINDS] + [MISSED] * int(self.missed.sum())
+
+
+def review(sample: Sample, found: Detections) -> Review:
+    """`found` should already be cut at the score threshold."""
+    verdict = judge(sample, found)
+    overlap = pairwise_iou(found.xyxy, sample.xyxy) * ~sample.crowd
+    same = found.class_id[:, None] == sample.class_id
+    own, other = overlap * same, overlap * ~same
+    target, kinds = verdict.clip(min=-1), []
+    missed = ~(sample.difficult | sample.crowd)
+    for row, outcome in enumerate(verdict):
+        if outcome >= 0:
+            kind, missed[outcome] = RIGHT, False
+        elif outcome == IGNORED:
+            kind = NOT_COUNTED
+        elif own[row].max(initial=0) > MATCH_IOU:
+            kind = "duplicate"
+        elif other[row].max(initial=0) > MATCH_IOU:
+            target[row] = other[row].argmax()
+            kind, missed[target[row]] = "wrong class", False
+        elif own[row].max(initial=0) > NEAR_IOU:
+            kind, missed[own[row].argmax()] = "poor box", False
+        else:
+            kind = "background"
+        kinds.append(kind)
+    return Review(sample, found, kinds, target, missed)
+
+
+def confusion_matrix(reviews: Sequence[Review], classes: int) -> Ints:
+    """Counts by true class (rows) and detected class (columns). The last of each is "nothing"."""
+    matrix = np.zeros((classes + 1, classes + 1), int)
+    for each in reviews:
+        truth = np.append(each.sample.class_id, classes)
+        counted = np.array([kind != NOT_COUNTED for kind in each.kinds], bool)
+        np.add.at(matrix, (truth[each.target[counted]], each.found.class_id[counted]), 1)
+        unfound = ~(each.sample.difficult | each.sample.crowd)
+        unfound[each.target[each.target >= 0]] = False
+        np.add.at(matrix, (each.sample.class_id[unfound], classes), 1)
+    return matrix

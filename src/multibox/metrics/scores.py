@@ -1,0 +1,95 @@
+"""All the scores of a set of detections."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from multibox.core.detections import Detections, class_ids_in
+from multibox.data.dataset import Sample
+from multibox.metrics.coco import coco_precision
+from multibox.metrics.voc import Curve, best_f1, curves, mean_average_precision
+
+RULES = {
+    "voc07_map": "IoU > 0.5, 11 recall points",
+    "voc_map": "IoU > 0.5, area under the curve",
+    "coco_ap": "COCO, IoU 0.5 to 0.95",
+    "coco_ap50": "COCO, IoU 0.5",
+    "coco_ap75": "COCO, IoU 0.75",
+}
+
+
+@dataclass(frozen=True)
+class ClassScores:
+    """`None` means not scored, for want of objects. The last three hold at the best threshold."""
+
+    objects: int
+    voc07_ap: float | None
+    voc_ap: float | None
+    coco_ap: float | None
+    precision: float | None
+    recall: float | None
+    f1: float | None
+
+
+@dataclass(frozen=True)
+class Scores:
+    """Every figure is from 0 to 1, and a mean over the classes that have objects.
+
+    Attributes:
+        best_threshold: the score threshold with the best mean F1 at IoU 0.5.
+        curves: by class name.
+    """
+
+    split: str
+    pictures: int
+    voc07_map: float
+    voc_map: float
+    coco_ap: float
+    coco_ap50: float
+    coco_ap75: float
+    best_threshold: float
+    best_f1: float
+    per_class: dict[str, ClassScores]
+    curves: dict[str, Curve]
+
+    def to_json(self) -> dict[str, Any]:
+        """What `multibox eval --json` prints."""
+        plain = {key: value for key, value in vars(self).items() if key != "curves"}
+        return plain | {"per_class": {name: asdict(row) for name, row in self.per_class.items()}}
+
+
+def score(
+    samples: Sequence[Sample], found: Sequence[Detections], classes: Sequence[str], split: str = ""
+) -> Scores:
+    """`found` has an entry for each sample, with class ids that index `classes`."""
+    voc, coco = curves(samples, found), coco_precision(samples, found, classes)
+    threshold, f1 = best_f1(voc)
+    by_iou = np.mean(list(coco.values()) or [np.zeros(10)], axis=0)
+
+    def row(class_id: int) -> ClassScores:
+        coco_ap = float(coco[class_id].mean()) if class_id in coco else None
+        if (curve := voc.get(class_id)) is None:
+            return ClassScores(0, None, None, coco_ap, None, None, None)
+        at_threshold = (float(value[0]) for value in curve.at(np.array([threshold])))
+        return ClassScores(curve.objects, curve.voc07_ap, curve.voc_ap, coco_ap, *at_threshold)
+
+    return Scores(
+        split,
+        len(samples),
+        *mean_average_precision(voc),
+        coco_ap=float(by_iou.mean()),
+        coco_ap50=float(by_iou[0]),
+        coco_ap75=float(by_iou[5]),
+        best_threshold=threshold,
+        best_f1=f1,
+        per_class={name: row(class_id) for class_id, name in enumerate(classes)},
+        curves={classes[class_id]: curve for class_id, curve in voc.items()},
+    )
+
+
+def in_classes(found: Detections, classes: Sequence[str]) -> Detections:
+    """With ids that index `classes`, joined by name. Boxes of any other class are left out."""
+    ids = class_ids_in(found.classes, classes)[found.class_id]
+    return Detections(found.xyxy, found.confidence, ids, tuple(classes))[ids >= 0]

@@ -1,0 +1,1 @@
+"""Networks, default boxes, decoding, model files and export."""

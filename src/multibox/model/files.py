@@ -1,0 +1,88 @@
+"""Model files: safetensors, with a manifest in the header."""
+
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import torch
+from msgspec import Struct
+from safetensors.torch import save
+from torch import Tensor
+
+from multibox.core.errors import MultiboxError, first_line
+from multibox.core.files import StrPath, write_atomically
+from multibox.core.locate import TORCHVISION, locate
+from multibox.core.manifest import (
+    Manifest,
+    TrainingRecord,
+    from_metadata,
+    open_safetensors,
+    to_metadata,
+)
+from multibox.model.importers import fetch_torchvision, import_checkpoint
+from multibox.model.network import SSD
+
+T = TypeVar("T")
+
+
+class Model(NamedTuple):
+    """A network and what its file says of it."""
+
+    network: SSD
+    manifest: Manifest
+
+
+def describe(
+    network: SSD, training: TrainingRecord | None = None, score_threshold: float | None = None
+) -> Model:
+    """The network with a manifest."""
+    manifest = Manifest(
+        spec=network.spec,
+        maps=tuple(network.map_sizes()),
+        parameters=sum(weight.numel() for weight in network.parameters()),
+        training=training,
+        score_threshold=score_threshold,
+    )
+    return Model(network, manifest)
+
+
+def save_model(model: Model, path: StrPath, *, half: bool = False) -> None:
+    """`half` stores the filters as float16, for half the size. They load as float32."""
+    tensors = model.network.state_dict()
+    if half:
+        tensors = {k: v.half() if v.ndim == 4 else v for k, v in tensors.items()}
+    write_tensors(Path(path), tensors, model.manifest)
+
+
+def load_model(model: StrPath) -> Model:
+    """On the CPU, in evaluation mode, from a name, a run folder, our file or a foreign one."""
+    path = locate(model)
+    if model == TORCHVISION:
+        return describe(fetch_torchvision().eval())
+    if path.suffix.lower() == ".onnx":
+        raise MultiboxError(
+            f"{path}: an ONNX file can only detect. Name the run or its safetensors."
+        )
+    if path.suffix.lower() != ".safetensors":
+        return describe(import_checkpoint(path).eval())
+    tensors, manifest = read_tensors(path, Manifest)
+    try:
+        network = SSD(manifest.spec)
+        network.load_state_dict(tensors)
+    except (RuntimeError, ValueError, MultiboxError) as error:
+        raise MultiboxError(f"{path}: damaged model ({first_line(error)})") from error
+    return Model(network.eval(), manifest)
+
+
+def write_tensors(path: Path, tensors: dict[str, Tensor], header: Struct) -> None:
+    """Atomically."""
+    plain = {
+        k: v.detach().cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()
+    }
+    write_atomically(path, save(plain, to_metadata(header)))
+
+
+def read_tensors(path: Path, header: type[T]) -> tuple[dict[str, Tensor], T]:
+    """The inverse of `write_tensors`."""
+    with open_safetensors(path, "pt") as file:
+        content = from_metadata(file.metadata(), header, path)
+        return {key: file.get_tensor(key) for key in file.keys()}, content  # noqa: SIM118

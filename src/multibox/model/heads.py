@@ -1,0 +1,31 @@
+"""The convolutional predictors (the paper's section 2.1)."""
+
+from collections.abc import Sequence
+from itertools import cycle
+
+import torch
+from torch import Tensor, nn
+
+
+class Head(nn.ModuleList):
+    """Gives `values` numbers for every default box, with one convolution per map or one for all."""
+
+    def __init__(
+        self, channels: Sequence[int], boxes: Sequence[int], values: int, kernel: int, shared: bool
+    ) -> None:
+        layout = list(zip(channels, boxes, strict=True))[: 1 if shared else None]
+        super().__init__(nn.Conv2d(c, n * values, kernel, padding=kernel // 2) for c, n in layout)
+        self.values = values
+
+    def start_at(self, bias: Tensor) -> None:
+        """Make every box's first prediction about `bias`, which is `[values]`."""
+        for name, parameter in self.named_parameters():
+            if name.endswith("bias"):
+                parameter.data.view(-1, self.values).copy_(bias)
+            else:
+                nn.init.normal_(parameter, std=0.2 / parameter[0].numel() ** 0.5)
+
+    def forward(self, maps: Sequence[Tensor]) -> Tensor:
+        """`[batch, boxes, values]`, with boxes in the order map, row, column, shape."""
+        outputs = [conv(x).permute(0, 2, 3, 1).flatten(1) for conv, x in zip(cycle(self), maps)]
+        return torch.cat(outputs, dim=1).unflatten(1, (-1, self.values))

@@ -1,0 +1,101 @@
+"""The detector network: feature maps and two heads. It returns raw tensors and nothing more."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from multibox.core.boxes import Size
+from multibox.core.errors import MultiboxError, first_line
+from multibox.core.spec import ModelSpec, VGGSpec
+from multibox.model.heads import Head
+from multibox.model.priors import prior_boxes
+from multibox.model.pyramid import PyramidFeatures
+from multibox.model.vgg import VGGFeatures
+
+RARE = -4.6
+"""The logit of 1%, which is where each class's score starts."""
+
+
+class Raw(NamedTuple):
+    """`offsets` is `[batch, boxes, 4]` and `logits` is `[batch, boxes, slots]`."""
+
+    offsets: Tensor
+    logits: Tensor
+
+
+class SSD(nn.Module):
+    """Any model that a `ModelSpec` describes.
+
+    Args:
+        spec: what to build.
+        pretrained: download the backbone's ImageNet weights. All others start at random.
+    """
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:
+        super().__init__()
+        self.spec = spec
+        self.features = (
+            VGGFeatures(spec.features, pretrained)
+            if isinstance(spec.features, VGGSpec)
+            else PyramidFeatures(spec.features, pretrained)
+        )
+        self.loc, self.conf = (
+            Head(
+                self.features.channels,
+                spec.priors.boxes_per_cell,
+                values,
+                self.features.head_kernel,
+                self.features.shares_heads,
+            )
+            for values in (4, spec.slots)
+        )
+        self.loc.start_at(torch.zeros(4))
+        self.conf.start_at(RARE * (torch.arange(spec.slots) >= spec.first_class))
+        self.register_buffer("mean", torch.tensor(spec.mean)[:, None, None], persistent=False)
+        self.register_buffer("std", torch.tensor(spec.std)[:, None, None], persistent=False)
+        self._maps: dict[Size, list[Size]] = {}
+
+    def feature_maps(self, images: Tensor) -> list[Tensor]:
+        """The maps that the heads read, from RGB of 0 to 255 as `[batch, 3, height, width]`."""
+        maps: list[Tensor] = self.features((images - self.mean) / self.std)
+        return maps
+
+    def forward(self, images: Tensor) -> Raw:
+        """From RGB of 0 to 255 as `[batch, 3, height, width]`."""
+        return self.predict(self.feature_maps(images))
+
+    def predict(self, maps: list[Tensor]) -> Raw:
+        """From the feature maps."""
+        return Raw(self.loc(maps), self.conf(maps))
+
+    def map_sizes(self, size: Size | None = None) -> list[Size]:
+        """Each map's width and height at an input size, found by running an empty batch."""
+        width, height = size = size or self.spec.size
+        if size not in self._maps:
+            modes = {module: module.training for module in self.modules()}
+            try:
+                with torch.no_grad():
+                    maps = self.eval().feature_maps(self.mean.new_zeros(0, 3, height, width))
+            except (RuntimeError, AssertionError) as error:
+                raise MultiboxError(
+                    f"{self.spec.name} cannot take an input of {width}x{height}; choose a larger "
+                    f"or another size ({first_line(error)})"
+                ) from error
+            finally:
+                for module, mode in modes.items():
+                    module.training = mode
+            self._maps[size] = [(x.shape[3], x.shape[2]) for x in maps]
+        return self._maps[size]
+
+    def priors_by_map(self, size: Size | None = None) -> list[Tensor]:
+        """Each map's prior boxes, as `[height, width, boxes, 8]`."""
+        return prior_boxes(self.spec.priors, size or self.spec.size, self.map_sizes(size))
+
+    def priors(self, size: Size | None = None) -> Tensor:
+        """`[boxes, 8]` on the network's device, in the order of its outputs."""
+        flat = [level.flatten(0, 2) for level in self.priors_by_map(size)]
+        return torch.cat(flat).to(self.mean.device)

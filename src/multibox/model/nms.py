@@ -1,0 +1,51 @@
+"""Per-class non-maximum suppression, for a whole batch at once (the paper's section 3.7)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torchvision.ops import batched_nms
+
+from multibox.core.spec import NMSSpec
+
+
+class Kept(NamedTuple):
+    """Each picture's best `counts` boxes, most confident first, padded with zeros.
+
+    `boxes` is `[batch, max_detections, 4]`, `counts` is `[batch]`, and the others are
+    `[batch, max_detections]`.
+    """
+
+    boxes: Tensor
+    scores: Tensor
+    class_ids: Tensor
+    counts: Tensor
+
+
+def candidates(scores: Tensor, spec: NMSSpec) -> Tensor:
+    """Which of `[batch, boxes, classes]` scores are high enough to enter NMS."""
+    passed = scores > spec.min_score
+    if spec.candidates_per_class is None or spec.candidates_per_class >= scores.shape[1]:
+        return passed
+    best = scores.topk(spec.candidates_per_class, dim=1, sorted=False).indices
+    return passed & torch.zeros_like(passed).scatter_(1, best, True)
+
+
+def non_max_suppression(boxes: Tensor, scores: Tensor, spec: NMSSpec) -> Kept:
+    """From `[batch, boxes, 4]` corners and `[batch, boxes, classes]` scores."""
+    batch, _, classes = scores.shape
+    image, box, class_id = candidates(scores, spec).nonzero(as_tuple=True)
+    corners, score = boxes[image, box], scores[image, box, class_id]
+    keep = batched_nms(corners, score, image * classes + class_id, spec.iou)
+
+    keep = keep[image[keep].argsort(stable=True)]
+    counts = torch.bincount(image[keep], minlength=batch)
+    rank = torch.arange(len(keep), device=keep.device) - (counts.cumsum(0) - counts)[image[keep]]
+    keep, rank = keep[rank < spec.max_detections], rank[rank < spec.max_detections]
+
+    def padded(values: Tensor) -> Tensor:
+        table = values.new_zeros(batch, spec.max_detections, *values.shape[1:])
+        return table.index_put_((image[keep], rank), values[keep])
+
+    counts = counts.clamp(max=spec.max_detections)
+    return Kept(padded(corners), padded(score), padded(class_id), counts)

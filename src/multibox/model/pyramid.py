@@ -1,0 +1,106 @@
+"""The modern feature maps: a timm backbone, mixed top-down and bottom-up, then a shared tower."""
+
+from collections import OrderedDict
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from multibox.core.errors import MultiboxError
+from multibox.core.spec import PyramidSpec
+
+STRIDES = (8, 16, 32, 64)
+TOWER_DEPTH = 2
+
+
+class PyramidFeatures(nn.Module):
+    """Normalised pictures to four maps of one width.
+
+    The tower and the heads use the same filters on every map, so that what a class looks like is
+    learned once for all sizes. That matters most where there are few pictures.
+    """
+
+    head_kernel = 1
+    shares_heads = True
+
+    def __init__(self, spec: PyramidSpec, pretrained: bool) -> None:
+        super().__init__()
+        self.backbone, self.taps, tapped = _backbone(spec.backbone, pretrained)
+        width = spec.width
+        self.channels = [width] * len(STRIDES)
+        self.names = [f"stride{stride}" for stride in STRIDES]
+
+        def conv(kernel: int, stride: int = 1) -> nn.Module:
+            if not spec.separable:
+                return nn.Conv2d(width, width, 3, stride, 1, bias=False)
+            spatial = nn.Conv2d(width, width, kernel, stride, kernel // 2, groups=width, bias=False)
+            mix = nn.Conv2d(width, width, 1, bias=False)
+            return nn.Sequential(OrderedDict(depthwise=spatial, pointwise=mix))
+
+        def block(layer: nn.Module) -> nn.Module:
+            return nn.Sequential(
+                OrderedDict(conv=layer, norm=nn.BatchNorm2d(width), relu=nn.ReLU(inplace=True))
+            )
+
+        self.lateral = nn.ModuleList(
+            nn.Sequential(
+                OrderedDict(conv=nn.Conv2d(c, width, 1, bias=False), norm=nn.BatchNorm2d(width))
+            )
+            for c in tapped
+        )
+        self.context = nn.Conv2d(tapped[-1], width, 1)
+        # A 5x5 filter at stride 8 would cost more than all the others together.
+        self.top_down = nn.ModuleList(block(conv(kernel)) for kernel in (3, 5, 5))
+        self.shrink = nn.ModuleList(block(conv(kernel, 2)) for kernel in (3, 3, 5))
+        self.bottom_up = nn.ModuleList(block(conv(5)) for _ in STRIDES[1:])
+        self.tower = nn.ModuleList(conv(3) for _ in range(TOWER_DEPTH))
+        self.tower_norms = nn.ModuleList(nn.BatchNorm2d(width) for _ in STRIDES * TOWER_DEPTH)
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        """`[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
+        stages = self.backbone(x)
+        maps = [lateral(stages[tap]) for lateral, tap in zip(self.lateral, self.taps, strict=True)]
+        above = self.context(functional.adaptive_avg_pool2d(stages[self.taps[-1]], 1))
+        for level in reversed(range(len(maps))):
+            above = maps[level] = self.top_down[level](maps[level] + above)
+            if level:
+                above = _enlarged(above, maps[level - 1])
+        for level, (shrink, mix) in enumerate(zip(self.shrink, self.bottom_up, strict=True), 1):
+            below = shrink(maps[level - 1])
+            if level < len(maps):
+                maps[level] = maps[level] + mix(maps[level] + below)
+            else:
+                maps.append(below + mix(below))
+        norms = iter(self.tower_norms)
+        for layer in self.tower:
+            maps = [functional.relu(next(norms)(layer(x)), inplace=True) for x in maps]
+        return maps
+
+
+def _enlarged(x: Tensor, like: Tensor) -> Tensor:
+    """A plain doubling, where it fits, exports to an operator that runs faster."""
+    doubled: Tensor = functional.interpolate(x, scale_factor=2)
+    if doubled.shape[2:] == like.shape[2:]:
+        return doubled
+    return torch.as_tensor(functional.interpolate(x, size=like.shape[2:]))
+
+
+def _backbone(name: str, pretrained: bool) -> tuple[nn.Module, list[int], list[int]]:
+    """The network, which of its outputs lie at strides 8, 16 and 32, and their channels."""
+    # timm would fetch a name with a source prefix from elsewhere, and a model file can hold any.
+    if ":" in name or not timm.is_model(name):
+        raise MultiboxError(f"timm has no model named {name!r}. See timm.list_models().")
+    try:
+        backbone = timm.create_model(name, pretrained=pretrained, features_only=True)
+    except RuntimeError as error:
+        raise MultiboxError(f"timm cannot give feature maps of {name}: {error}") from error
+    strides, channels = backbone.feature_info.reduction(), backbone.feature_info.channels()
+    last_at = {stride: index for index, stride in enumerate(strides)}
+    if not set(STRIDES[:3]) <= set(last_at):
+        raise MultiboxError(
+            f"{name} has maps at strides {strides}, but a backbone needs 8, 16 and 32. "
+            "Choose a convolutional model, such as resnet18."
+        )
+    taps = [last_at[stride] for stride in STRIDES[:3]]
+    return backbone, taps, [channels[tap] for tap in taps]

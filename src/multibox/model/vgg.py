@@ -1,0 +1,118 @@
+"""The paper's feature maps: VGG16, atrous fc6 and fc7, and the extra layers (sections 2.1, 3)."""
+
+from collections import OrderedDict
+
+import timm
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from multibox.core.spec import ExtraBlock, VGGSpec
+
+BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
+"""Width and number of convolutions."""
+
+TRUNK_CONVS = tuple(
+    f"conv{block}_{i + 1}" for block, (_, count) in enumerate(BLOCKS, 1) for i in range(count)
+)
+
+
+class L2Norm(nn.Module):
+    """Gives each cell's features unit length, then a learned scale per channel."""
+
+    def __init__(self, channels: int, scale: float = 20.0) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.full((channels,), scale))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """In float32: the sum of squares overflows half precision."""
+        unit = functional.normalize(x.float(), dim=1)
+        return (unit * self.weight[:, None, None]).to(x.dtype)
+
+
+class VGGFeatures(nn.Module):
+    """Normalised pictures to the source maps. Layers carry the paper's names."""
+
+    head_kernel = 3
+    shares_heads = False
+
+    def __init__(self, spec: VGGSpec, pretrained: bool) -> None:
+        super().__init__()
+        self.backbone = _trunk()
+        self.norm = L2Norm(512)
+        self.extras = nn.ModuleDict()
+        self.channels = [512, 1024]
+        self.names = ["conv4_3", "fc7"]
+        for number, block in enumerate(spec.extras, 8):
+            self.extras[f"conv{number}"] = _extra(self.channels[-1], block)
+            self.channels.append(block.width)
+            self.names.append(f"conv{number}_2")
+        if spec.pool:
+            self.extras["pool6"] = nn.AdaptiveAvgPool2d(1)
+            self.channels.append(self.channels[-1])
+            self.names.append("pool6")
+        for layer in self.modules():
+            if isinstance(layer, nn.Conv2d) and layer.bias is not None:
+                nn.init.xavier_uniform_(layer.weight)
+                nn.init.zeros_(layer.bias)
+        if pretrained:
+            classifier = timm.create_model(spec.backbone, pretrained=True)
+            self.backbone.load_state_dict(subsample_classifier(classifier.state_dict()))
+
+    def forward(self, x: Tensor) -> list[Tensor]:
+        """`[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
+        maps = []
+        for name, layer in self.backbone.named_children():
+            x = layer(x)
+            if name == "relu4_3":
+                maps.append(self.norm(x))
+        maps.append(x)
+        for layer in self.extras.values():
+            maps.append(layer(maps[-1]))
+        return maps
+
+
+def subsample_classifier(vgg16: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Trunk weights from timm's VGG16: every 4th unit of fc6 and fc7, and every 3rd tap of fc6."""
+    convs = [key.removesuffix(".weight") for key in vgg16 if "features" in key and "weight" in key]
+    weights = {
+        f"{ours}.{part}": vgg16[f"{theirs}.{part}"]
+        for ours, theirs in zip(TRUNK_CONVS, convs, strict=True)
+        for part in ("weight", "bias")
+    }
+    return weights | {
+        "fc6.weight": vgg16["pre_logits.fc1.weight"][::4, :, ::3, ::3],
+        "fc6.bias": vgg16["pre_logits.fc1.bias"][::4],
+        "fc7.weight": vgg16["pre_logits.fc2.weight"][::4, ::4],
+        "fc7.bias": vgg16["pre_logits.fc2.bias"][::4],
+    }
+
+
+def _trunk() -> nn.Sequential:
+    layers: OrderedDict[str, nn.Module] = OrderedDict()
+    channels = 3
+    for block, (width, count) in enumerate(BLOCKS, 1):
+        for i in range(1, count + 1):
+            layers[f"conv{block}_{i}"] = nn.Conv2d(channels, width, 3, padding=1)
+            layers[f"relu{block}_{i}"] = nn.ReLU(inplace=True)
+            channels = width
+        layers[f"pool{block}"] = (
+            nn.MaxPool2d(2, ceil_mode=block == 3) if block < 5 else nn.MaxPool2d(3, 1, padding=1)
+        )
+    layers["fc6"] = nn.Conv2d(channels, 1024, 3, padding=6, dilation=6)
+    layers["relu6"] = nn.ReLU(inplace=True)
+    layers["fc7"] = nn.Conv2d(1024, 1024, 1)
+    layers["relu7"] = nn.ReLU(inplace=True)
+    return nn.Sequential(layers)
+
+
+def _extra(channels: int, block: ExtraBlock) -> nn.Sequential:
+    half = block.width // 2
+    return nn.Sequential(
+        OrderedDict(
+            reduce=nn.Conv2d(channels, half, 1),
+            relu1=nn.ReLU(inplace=True),
+            conv=nn.Conv2d(half, block.width, block.kernel, block.stride, block.pad),
+            relu2=nn.ReLU(inplace=True),
+        )
+    )
