@@ -1,0 +1,1 @@
+"""`Detector`, its runtimes, and tiling."""

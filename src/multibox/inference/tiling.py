@@ -1,0 +1,82 @@
+"""Finds small objects in a large picture by looking at overlapping tiles, and at the whole."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from multibox.core.boxes import Bools, Floats, Ints, Size, box_area, pairwise_intersection
+from multibox.core.detections import Detections
+from multibox.inference.merging import suppress
+
+OVERLAP = 0.25
+EDGE = 0.02
+"""A box that comes this close to an inner edge, in tile widths, is taken to be cut by it."""
+CONTAINED = 0.7
+
+
+def tile_windows(size: Size, tile: Size) -> Ints:
+    """`[windows, 4]` corners: the whole picture first, then evenly spread tiles if it needs any."""
+
+    def spans(length: int, side: int) -> list[tuple[int, int]]:
+        count = 1 + max(math.ceil((length - side) / (side * (1 - OVERLAP))), 0)
+        starts = np.linspace(0, max(length - side, 0), count).round()
+        return [(int(start), min(int(start) + side, length)) for start in starts]
+
+    columns, rows = spans(size[0], tile[0]), spans(size[1], tile[1])
+    tiles = [(x0, y0, x1, y1) for y0, y1 in rows for x0, x1 in columns]
+    return np.array(list(dict.fromkeys([(0, 0, *size), *tiles])))
+
+
+def merge_tiles(parts: Sequence[Detections], windows: Ints, iou: float) -> Detections:
+    """One set of detections from each window's, which are in that window's own pixels.
+
+    A box that a seam cut is dropped if another window saw the object whole. If none did, it is
+    joined to its other pieces. What two windows both saw is then left to NMS.
+    """
+    frames = np.repeat(windows, [len(part) for part in parts], axis=0).astype(np.float32)
+    found = Detections(
+        np.concatenate([part.xyxy for part in parts]) + np.tile(frames[:, :2], 2),
+        np.concatenate([part.confidence for part in parts]),
+        np.concatenate([part.class_id for part in parts]),
+        parts[0].classes,
+    )
+    margin = EDGE * np.tile(frames[:, 2:] - frames[:, :2], 2)
+    cut = ((abs(found.xyxy - frames) < margin) & (frames != windows[0])).any(axis=1)
+    keep = ~_seen_whole(found, cut)
+    _join_pieces(found, frames, cut & keep, keep)
+    return suppress(found[keep], iou, across_classes=False)
+
+
+def _seen_whole(found: Detections, cut: Bools) -> Bools:
+    redundant, whole = np.zeros_like(cut), found[~cut]
+    for row in np.flatnonzero(cut):
+        box = found.xyxy[row : row + 1]
+        inside = pairwise_intersection(box, whole.xyxy)[0] > CONTAINED * box_area(box)
+        credible = whole.confidence > found.confidence[row] / 2
+        redundant[row] = (inside & credible & (whole.class_id == found.class_id[row])).any()
+    return redundant
+
+
+def _join_pieces(found: Detections, frames: Floats, pieces: Bools, keep: Bools) -> None:
+    """Two pieces are one object if they agree where their tiles overlap. Changes its arguments."""
+    seen = found.xyxy.copy()
+    for first in sorted(np.flatnonzero(pieces), key=lambda row: -found.confidence[row]):
+        chain, pieces[first] = [first] if pieces[first] else [], False
+        while chain:
+            row = chain.pop()
+            rows = np.flatnonzero(pieces & (found.class_id == found.class_id[row]))
+            rows = rows[(frames[rows] != frames[row]).any(axis=1)]
+            shared = _common(frames[rows], frames[row])
+            mine, theirs = _common(shared, seen[row]), _common(shared, seen[rows])
+            both = box_area(_common(mine, theirs))
+            rows = rows[both > 0.5 * (box_area(mine) + box_area(theirs) - both)]
+            pieces[rows] = keep[rows] = False
+            corners = np.concatenate([found.xyxy[first : first + 1], seen[rows]])
+            found.xyxy[first] = *corners[:, :2].min(axis=0), *corners[:, 2:].max(axis=0)
+            chain += rows.tolist()
+
+
+def _common(a: Floats, b: Floats) -> Floats:
+    low = np.maximum(a[..., :2], b[..., :2])
+    return np.concatenate([low, np.maximum(np.minimum(a[..., 2:], b[..., 2:]), low)], axis=-1)

@@ -1,0 +1,1 @@
+"""Augmentation, matching, losses, the recipe and the loop."""

@@ -1,0 +1,125 @@
+"""A network that learns: one step at a time, with all the state that a checkpoint needs."""
+
+import copy
+import ctypes
+import platform
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multibox.core.boxes import Size
+from multibox.model.network import SSD
+from multibox.training.augment import augment
+from multibox.training.freezing import freeze
+from multibox.training.losses import OBJECTIVES
+from multibox.training.optimizers import build_optimizers
+from multibox.training.recipe import Recipe
+from multibox.training.targets import Targets
+from multibox.training.team import Team
+
+
+class Learner:
+    """Trains `network` in place. `average` is the model to validate and to keep."""
+
+    def __init__(self, network: SSD, recipe: Recipe, team: Team) -> None:
+        _reuse_freed_memory()
+        self.recipe, self.team = recipe, team
+        self.network = network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.average = copy.deepcopy(network).eval().requires_grad_(False)
+        freeze(network, recipe.frozen_stride)
+        self._parallel = team.wrap(network)
+        self._optimizers = build_optimizers(network, recipe)
+        self._weights = [weight for weight in network.parameters() if weight.requires_grad]
+        self._scaler = torch.GradScaler(team.device.type, enabled=recipe.precision == "float16")
+        self._priors: dict[Size, Tensor] = {}
+        ours, theirs = (m.state_dict().values() for m in (network, self.average))
+        self._averaged = [
+            pair for pair in zip(theirs, ours, strict=True) if pair[0].is_floating_point()
+        ]
+
+    def step(self, pixels: Tensor, targets: Targets, number: int, progress: float) -> Tensor:
+        """Learn from one batch, and return its confidence and localisation loss as `[2]`.
+
+        The random numbers depend on the seed and the step's `number` alone, so that a resumed
+        run draws what an unbroken one would.
+        """
+        recipe, device = self.recipe, self.team.device
+        seeds = np.random.SeedSequence([recipe.seed, self.team.rank, number])
+        torch.manual_seed(int(seeds.generate_state(1)[0]))
+        size = recipe.size_at(progress, self.network.spec.size)
+        if size not in self._priors:
+            self._priors[size] = self.average.priors(size)
+        images, targets = augment(pixels.to(device), targets.to(device), size, recipe.augmentation)
+        with self.autocast():
+            raw = self._parallel(images)
+        loss = OBJECTIVES[self.network.spec.scores](raw, self._priors[size], targets, size)
+        self._scaler.scale(loss.conf + loss.loc).backward()
+        self._update(recipe.rate_at(progress))
+        for average, current in self._averaged:
+            average.lerp_(current, 1 / (1 + recipe.averaging * number))
+        return torch.stack([loss.conf, loss.loc]).detach()
+
+    def autocast(self) -> torch.autocast:
+        """The recipe's precision."""
+        precision = self.recipe.precision
+        mixed = precision != "float32"
+        return torch.autocast(
+            self.team.device.type, getattr(torch, precision) if mixed else None, enabled=mixed
+        )
+
+    def weight_norm(self) -> float:
+        """The length of all learning filters together."""
+        return float(torch.nn.utils.get_total_norm([w for w in self._weights if w.ndim > 1]))
+
+    def state(self) -> dict[str, Tensor]:
+        """Everything that changes from step to step, under flat names."""
+        tensors = self.network.state_dict(prefix="network.")
+        tensors |= self.average.state_dict(prefix="average.")
+        names = {weight: name for name, weight in self.network.named_parameters()}
+        for optimizer in self._optimizers:
+            for weight, slots in optimizer.state.items():
+                tensors |= {f"optimizer.{names[weight]}/{k}": v for k, v in slots.items()}
+        if self._scaler.is_enabled():
+            tensors["loss_scale"] = torch.tensor(self._scaler.get_scale())
+        return dict(tensors)
+
+    def restore(self, tensors: dict[str, Tensor]) -> None:
+        """The inverse of `state`, except for the network, which is loaded before it is frozen."""
+        self.average.load_state_dict(part(tensors, "average."))
+        names = {weight: name for name, weight in self.network.named_parameters()}
+        for optimizer in self._optimizers:
+            for weight in (w for group in optimizer.param_groups for w in group["params"]):
+                for key, value in part(tensors, f"optimizer.{names[weight]}/").items():
+                    # Fused optimisers need their state laid out in memory as the weight is.
+                    like = torch.empty_like(weight if value.ndim else value, device=weight.device)
+                    optimizer.state[weight][key] = like.copy_(value)
+        if self._scaler.is_enabled() and "loss_scale" in tensors:
+            scale = {"scale": float(tensors["loss_scale"])}
+            self._scaler.load_state_dict(self._scaler.state_dict() | scale)
+
+    def _update(self, rate: float) -> None:
+        for optimizer in self._optimizers:
+            self._scaler.unscale_(optimizer)
+        if self.recipe.clip:
+            torch.nn.utils.clip_grad_norm_(self._weights, self.recipe.clip, foreach=True)
+        for optimizer in self._optimizers:
+            for group in optimizer.param_groups:
+                group["lr"] = rate * group["share"]
+            self._scaler.step(optimizer)
+            optimizer.zero_grad()
+        self._scaler.update()
+
+
+def part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
+    """The tensors whose names start with `prefix`, without it."""
+    return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
+
+
+def _reuse_freed_memory() -> None:
+    """glibc hands large blocks back at once, and a fifth of each step goes on faulting them in."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3
+        libc = ctypes.CDLL(None)
+        libc.mallopt(trim_threshold, 1 << 30)
+        libc.mallopt(mmap_threshold, 1 << 28)

@@ -1,0 +1,72 @@
+"""Batches of pictures: decoded once where they fit in the cache, and on threads where not."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import count, islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multibox.core.boxes import Pixels, Size
+from multibox.data.dataset import Sample
+from multibox.media.images import read_picture
+from multibox.media.resize import stretch
+
+BATCHES_AHEAD = 2
+DETAIL = 1.25
+"""Pictures are kept this much larger than the input where all fit, so that patches stay sharp."""
+
+
+def stored_size(size: Size, pictures: int, cache_bytes: int) -> Size:
+    """The size at which training pictures are kept."""
+    fits = pictures * size[0] * size[1] * 3 * DETAIL**2 <= cache_bytes
+    return (round(size[0] * DETAIL), round(size[1] * DETAIL)) if fits else size
+
+
+def shuffled_batches(pictures: int, batch: int, seed: int, first: int) -> Iterator[list[int]]:
+    """Endless full batches from step `first` on. They run across the ends of epochs."""
+    epoch, offset = divmod(first * batch, pictures)
+    orders = (np.random.default_rng([seed, e]).permutation(pictures) for e in count(epoch))
+    stream = islice((int(index) for order in orders for index in order), offset, None)
+    while True:
+        yield list(islice(stream, batch))
+
+
+class Loader:
+    """Gives pictures at one size. The first that fit in `cache_bytes` are kept once decoded."""
+
+    def __init__(
+        self, samples: Sequence[Sample], size: Size, cache_bytes: int, antialias: bool = True
+    ) -> None:
+        self.samples = samples
+        self._size, self._antialias = size, antialias
+        room = min(len(samples), cache_bytes // (size[0] * size[1] * 3))
+        self._cache = np.empty((room, size[1], size[0], 3), np.uint8)
+        self._cached = np.zeros(room, bool)
+
+    def batches(self, indices: Iterable[Sequence[int]]) -> Iterator[tuple[Tensor, list[Sample]]]:
+        """For each list of indices, uint8 `[batch, 3, height, width]` and the samples."""
+        waiting: deque[tuple[Sequence[int], list[Future[Pixels]]]] = deque()
+        upcoming = iter(indices)
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            while True:
+                for batch in islice(upcoming, BATCHES_AHEAD - len(waiting)):
+                    waiting.append((batch, [pool.submit(self._pixels, i) for i in batch]))
+                if not waiting:
+                    return
+                batch, jobs = waiting.popleft()
+                pixels = torch.from_numpy(np.stack([job.result() for job in jobs]))
+                yield pixels.permute(0, 3, 1, 2), [self.samples[i] for i in batch]
+
+    def _pixels(self, index: int) -> Pixels:
+        cacheable = index < len(self._cache)
+        if cacheable and self._cached[index]:
+            return np.asarray(self._cache[index])
+        picture = read_picture(self.samples[index].image, self._size if self._antialias else None)
+        pixels = stretch(np.asarray(picture.image), self._size, self._antialias)
+        if cacheable:
+            self._cache[index] = pixels
+            self._cached[index] = True
+        return pixels

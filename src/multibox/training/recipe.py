@@ -1,0 +1,87 @@
+"""Every setting of a training run, and its schedule as a function of progress from 0 to 1."""
+
+import math
+from typing import Literal
+
+from msgspec import Struct
+
+from multibox.core.boxes import Size
+
+Precision = Literal["float32", "bfloat16", "float16"]
+
+FULL_SIZE_FROM = 0.8
+"""The progress at which a growing input reaches the model's own size."""
+
+
+class Augmentation(Struct, frozen=True):
+    """The defaults are the paper's later recipe.
+
+    Attributes:
+        patch_ious: each picture draws one as the overlap that its patch needs. `None` keeps the
+            whole picture and 0 takes any patch. With no entries, there are no patches.
+        patch_area: a patch's smallest share of the picture.
+        patch_aspect: its largest aspect ratio, either way.
+        zoom_out: the largest canvas, in picture widths. 1 is none.
+        mirror: whether half of the pictures are mirrored.
+        colour: whether colours are jittered.
+        mosaic: the share of a batch that becomes grids of four pictures.
+    """
+
+    patch_ious: tuple[float | None, ...] = (None, 0.1, 0.3, 0.5, 0.7, 0.9, 0.0)
+    patch_area: float = 0.1
+    patch_aspect: float = 2.0
+    zoom_out: float = 4.0
+    mirror: bool = True
+    colour: bool = True
+    mosaic: float = 0.0
+
+
+class Recipe(Struct, frozen=True, kw_only=True):
+    """How a model is trained. A run lasts `epochs` or else `seconds`.
+
+    Attributes:
+        batch: pictures in a step, over all processes.
+        optimizer: `muon` leaves to AdamW whatever is no matrix, and the heads.
+        rate: the peak learning rate.
+        backbone_rate: the backbone's share of that rate.
+        weight_decay: on filters; never on biases and norms.
+        warmup: the share of the run in which the rate rises.
+        decay: a `linear` fall to zero, or the paper's two tenfold `steps`.
+        clip: the largest gradient norm.
+        averaging: the weights that are kept average about this last share of the steps so far.
+        frozen_stride: backbone layers that read a map of this stride or finer do not learn.
+        first_scale: the input starts at this share of the model's size, and grows.
+    """
+
+    epochs: float | None = None
+    seconds: float | None = None
+    batch: int
+    optimizer: Literal["muon", "adamw", "sgd"]
+    rate: float
+    backbone_rate: float
+    weight_decay: float
+    warmup: float = 0.03
+    decay: Literal["linear", "steps"] = "linear"
+    clip: float | None = 10.0
+    averaging: float = 0.05
+    frozen_stride: int = 0
+    first_scale: float = 1.0
+    augmentation: Augmentation = Augmentation()
+    precision: Precision = "float32"
+    seed: int = 0
+
+    def rate_at(self, progress: float) -> float:
+        """The learning rate outside the backbone."""
+        rise = min(1.0, 0.02 + progress / self.warmup)
+        if self.decay == "steps":
+            return self.rate * rise * 0.1 ** ((progress >= 4 / 6) + (progress >= 5 / 6))
+        return self.rate * rise * max(1 - progress, 0.01)
+
+    def size_at(self, progress: float, full: Size) -> Size:
+        """The input size, which grows 32 pixels at a time."""
+        shortfall = (1 - self.first_scale) * max(0.0, 1 - progress / FULL_SIZE_FROM)
+        width, height = (
+            max(min(side, 128), side - 32 * math.ceil(round(shortfall * side / 32, 6)))
+            for side in full
+        )
+        return width, height

@@ -1,0 +1,71 @@
+"""The network that a run starts with."""
+
+import torch
+from msgspec.structs import replace
+
+from multibox.core.catalog import DEFAULT_MODEL, DESIGNS
+from multibox.core.detections import class_ids_in
+from multibox.core.errors import MultiboxError, first_line
+from multibox.core.spec import ModelSpec, PyramidSpec
+from multibox.core.train_options import TrainOptions
+from multibox.model.files import Model, load_model
+from multibox.model.network import SSD
+
+
+def design_and_source(options: TrainOptions) -> tuple[ModelSpec, Model | None]:
+    """The design that the options ask for, and the trained detector to start from, if any."""
+    named = isinstance(options.model, str) and options.model in DESIGNS
+    trained = not named or (options.model == DEFAULT_MODEL and not options.backbone)
+    source = load_model(options.model) if trained and (not named or not options.init) else None
+    spec = source.manifest.spec if source else DESIGNS[str(options.model)]
+    if options.backbone:
+        if not isinstance(spec.features, PyramidSpec):
+            raise MultiboxError(f"{spec.name} is built on VGG16. Use --backbone with lite or base.")
+        spec = replace(spec, features=replace(spec.features, backbone=options.backbone))
+    if options.objective == "aligned":
+        spec = replace(spec, scores="sigmoid", spare_slots=0)
+    elif options.objective == "multibox":
+        # Matching at IoU 0.5 needs several shapes in a cell.
+        boxes = tuple(6 if n == 1 else n for n in spec.priors.boxes_per_cell)
+        spec = replace(spec, scores="softmax", priors=replace(spec.priors, boxes_per_cell=boxes))
+    return spec, None if options.init or options.backbone else source
+
+
+def build(spec: ModelSpec, source: Model | None, options: TrainOptions) -> tuple[SSD, str]:
+    """The network, and a few words on where its weights came from."""
+    torch.manual_seed(options.seed)
+    if source:
+        network = SSD(spec)
+        shared = carry_over(source.network, network)
+        data = f" trained on {source.manifest.training.data}" if source.manifest.training else ""
+        return network, f"{source.manifest.spec.name}{data}, with {shared} classes carried over"
+    if options.init == "random":
+        return SSD(spec), "random weights"
+    try:
+        return SSD(spec, pretrained=True), f"{spec.features.backbone} trained on ImageNet"
+    except (OSError, RuntimeError) as error:
+        raise MultiboxError(
+            f"could not get the ImageNet weights of {spec.features.backbone} ({first_line(error)})"
+        ) from error
+
+
+@torch.no_grad()
+def carry_over(source: SSD, target: SSD) -> int:
+    """Copy every weight that fits, and the score rows by class name. Returns how many matched.
+
+    A new class starts as the mean of the old ones, which already tells objects from background.
+    """
+    old, new = source.spec, target.spec
+    ours = target.state_dict()
+    for name, weight in source.state_dict().items():
+        if not name.startswith("conf.") and name in ours and ours[name].shape == weight.shape:
+            ours[name].copy_(weight)
+    if (old.scores, old.priors.boxes_per_cell) != (new.scores, new.priors.boxes_per_cell):
+        return 0
+    ids = class_ids_in(new.classes, old.classes).tolist()
+    slots = [*range(new.first_class), *(old.first_class + i if i >= 0 else -1 for i in ids)]
+    for theirs, weight in zip(source.conf.parameters(), target.conf.parameters(), strict=True):
+        rows = theirs.unflatten(0, (-1, old.slots))
+        mean = rows[:, old.class_slots].mean(dim=1, keepdim=True)
+        weight.copy_(torch.cat([rows, mean], dim=1)[:, slots].flatten(0, 1))
+    return sum(i >= 0 for i in ids)

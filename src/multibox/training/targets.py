@@ -1,0 +1,57 @@
+"""A batch's objects, padded to one length so that no code loops over pictures."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from multibox.data.dataset import Sample
+
+
+class Targets(NamedTuple):
+    """A row that is neither `valid` nor `crowd` is padding. There is always at least one row.
+
+    Attributes:
+        boxes: `[batch, objects, 4]` corners, as fractions of the picture.
+        class_id: `[batch, objects]`, from 0, without background.
+        valid: `[batch, objects]`, the objects to learn from.
+        crowd: `[batch, objects]`, regions that are neither object nor background.
+    """
+
+    boxes: Tensor
+    class_id: Tensor
+    valid: Tensor
+    crowd: Tensor
+
+    def to(self, device: torch.device) -> "Targets":
+        """The same on another device."""
+        return Targets(*(field.to(device, non_blocking=True) for field in self))
+
+    def trimmed(self) -> "Targets":
+        """The same with as little padding as the fullest picture allows."""
+        used = self.valid | self.crowd
+        rows = max(int(used.sum(dim=1).max()), 1)
+        order = used.argsort(dim=1, descending=True, stable=True)[:, :rows]
+        image = torch.arange(len(order), device=order.device)[:, None]
+        return Targets(*(field[image, order] for field in self))
+
+
+def pad_targets(samples: Sequence[Sample]) -> Targets:
+    """Difficult objects are learned like any other, as in the paper."""
+    counts = np.array([len(sample.xyxy) for sample in samples])
+    used = np.arange(max(counts.max(), 1)) < counts[:, None]
+    boxes = np.zeros((*used.shape, 4), np.float32)
+    class_id, crowd = np.zeros(used.shape, np.int64), np.zeros_like(used)
+    boxes[used] = np.concatenate([sample.xyxy / (sample.size * 2) for sample in samples])
+    class_id[used] = np.concatenate([sample.class_id for sample in samples])
+    crowd[used] = np.concatenate([sample.crowd for sample in samples])
+    return Targets(*map(torch.from_numpy, (boxes, class_id, used & ~crowd, crowd)))
+
+
+def covers(boxes: Tensor, points: Tensor) -> Tensor:
+    """Whether `[..., 4]` corners hold `[..., 2]` points, broadcast to `[...]`."""
+    x, y = points.movedim(-1, 0).contiguous()
+    x0, y0, x1, y1 = boxes.unbind(-1)
+    return (x > x0) & (x < x1) & (y > y0) & (y < y1)
