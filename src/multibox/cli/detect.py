@@ -1,0 +1,70 @@
+"""`multibox detect`."""
+
+import json
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Exit, Option
+
+import multibox
+from multibox.cli.options import Device, Json, Model, Runtime
+from multibox.core.catalog import DEFAULT_MODEL
+from multibox.core.files import free_path
+from multibox.core.progress import log
+
+if TYPE_CHECKING:
+    from multibox.inference.detector import Result
+
+
+def detect(
+    sources: Annotated[
+        list[str] | None,
+        Argument(help="Pictures, videos, folders, globs, a camera's number or a stream's URL."),
+    ] = None,
+    model: Model = DEFAULT_MODEL,
+    score: Annotated[float | None, Option(help="Default: the model's best threshold.")] = None,
+    out: Annotated[Path | None, Option(help="Default: runs/detect, or none with --json.")] = None,
+    as_json: Json = False,
+    classes: Annotated[str | None, Option(help="Keep only these, as cat,dog.")] = None,
+    agnostic: Annotated[bool, Option("--agnostic", help="NMS across classes.")] = False,
+    tile: Annotated[bool, Option("--tile", help="Find small objects in large pictures.")] = False,
+    tile_size: Annotated[int | None, Option(help="Tile, with this side in pixels.")] = None,
+    drawings: Annotated[bool, Option(help="Save pictures and videos with boxes.")] = True,
+    csv: Annotated[bool, Option("--csv", help="Save detections.csv.")] = False,
+    crops: Annotated[bool, Option("--crops", help="Save each object as a picture.")] = False,
+    save_labels: Annotated[
+        str | None, Option(help="Save a data set to correct: voc, coco, yolo or csv.")
+    ] = None,
+    device: Device = None,
+    runtime: Runtime = None,
+) -> None:
+    """Find objects in pictures and video. With no source, in a sample photo."""
+    detector = multibox.Detector(
+        model, score=score, classes=classes.split(",") if classes else None, agnostic=agnostic,
+        tile=tile if tile_size is None else tile_size, device=device, runtime=runtime,
+    )  # fmt: skip
+    if out is None and (not as_json or csv or crops or save_labels):
+        out = free_path(Path("runs", "detect"))
+    summary = multibox.detect(
+        *sources or (), detector=detector, out=out, drawings=drawings, csv=csv, crops=crops,
+        save_labels=save_labels, on_result=_print_json if as_json else _print_counts,
+    )  # fmt: skip
+    if out and summary.results:
+        saved = summary.first_drawing if summary.results == 1 and drawings else out
+        message = f"{summary.objects:,} found with a score over {detector.score:g}. Saved {saved}"
+        log.info("%s", message) if as_json else print(message)
+    if summary.failures and summary.results:
+        log.error("%d of the sources could not be read", len(summary.failures))
+    if summary.failures or summary.interrupted:
+        raise Exit(130 if summary.interrupted else 1)
+
+
+def _print_json(result: "Result") -> None:
+    print(json.dumps(result.to_json()), flush=True)
+
+
+def _print_counts(result: "Result") -> None:
+    if result.frame is None:
+        counts = Counter(result.detections.class_name.tolist()).most_common()
+        print(f"{result.source}: {', '.join(f'{n} {name}' for name, n in counts) or 'nothing'}")

@@ -1,0 +1,70 @@
+"""The `multibox` command. A user's mistake ends in a short message, never in a traceback."""
+
+import logging
+import sys
+from typing import Annotated
+
+import typer
+
+from multibox.cli import data, detect, evaluate, models, train
+from multibox.core.errors import MultiboxError
+from multibox.core.progress import console, log
+
+app = typer.Typer(
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for name, command in {
+    "detect": detect.detect,
+    "train": train.train,
+    "eval": evaluate.evaluate,
+    "check": data.check,
+    "convert": data.convert,
+    "info": models.info,
+    "explain": models.explain,
+    "export": models.export,
+}.items():
+    app.command(name)(command)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(version("multibox"))
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """SSD object detection: detect, train, score, export and explain."""
+
+
+class _Handler(logging.Handler):
+    """Prints through the console that draws the progress bars, so that neither breaks the other."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        prefix = "" if record.levelno <= logging.INFO else f"{record.levelname.lower()}: "
+        console().print(prefix + record.getMessage())
+
+
+def main() -> None:
+    """The entry point."""
+    log.handlers, log.propagate = [_Handler()], False
+    log.setLevel(logging.INFO)
+    # timm warns that the classifier of a backbone goes unused, which is the point.
+    logging.getLogger("timm").setLevel(logging.ERROR)
+    try:
+        app(prog_name="multibox")
+    except MultiboxError as error:
+        log.error("%s", error)
+        sys.exit(1)
+    except OSError as error:
+        log.error("%s", f"{error.filename}: {error.strerror}" if error.filename else error)
+        sys.exit(1)

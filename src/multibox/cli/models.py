@@ -1,0 +1,90 @@
+"""`multibox info`, `multibox explain` and `multibox export`."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from typer import Argument, Option
+
+import multibox
+from multibox.cli.options import Format, Images, Json, Model, ModelArgument
+from multibox.cli.tables import print_table
+from multibox.core.catalog import DEFAULT_MODEL
+
+
+def info(model: ModelArgument = DEFAULT_MODEL, as_json: Json = False) -> None:
+    """Show a model's classes, input size, maps and training record."""
+    manifest = multibox.info(model)
+    spec, record = manifest.spec, manifest.training
+    if as_json:
+        headline = {
+            "classes": spec.classes,
+            "size": spec.size,
+            "default_boxes": manifest.default_boxes,
+        }
+        print(json.dumps(headline | msgspec.to_builtins(manifest)))
+        return
+    form = ", int8" * manifest.int8 + ", raw" * manifest.raw
+    print(f"Model       {spec.name} on {spec.features.backbone}, {spec.scores} scores{form}")
+    print(f"Input       {spec.size[0]}x{spec.size[1]}")
+    print(f"Parameters  {manifest.parameters:,}")
+    print(f"Classes     {len(spec.classes)}: {', '.join(spec.classes)}")
+    if manifest.score_threshold:
+        print(f"Threshold   {manifest.score_threshold}, the best F1 on validation")
+    if record:
+        scores = ", ".join(f"{name} {value:.3f}" for name, value in record.scores.items())
+        print(
+            f"Trained     on {record.data}: {record.train_pictures:,} pictures, "
+            f"{record.epochs:g} epochs, {record.seconds / 60:.1f} min"
+        )
+        print(f"Started     from {record.start}")
+        print(f"Validation  {record.val_pictures:,} pictures: {scores}")
+    print()
+    levels = zip(manifest.maps, spec.priors.boxes_per_cell, strict=True)
+    rows = [
+        (f"{w}x{h}", f"{spec.priors.shapes(level, spec.size)[0][0]:.0f} px", n, f"{w * h * n:,}")
+        for level, ((w, h), n) in enumerate(levels)
+    ]
+    total = ("all", "", "", f"{manifest.default_boxes:,}")
+    print_table(("map", "scale", "per cell", "default boxes"), [*rows, total])
+
+
+def explain(
+    image: Annotated[Path | None, Argument(help="The default is a sample photo.")] = None,
+    model: Model = DEFAULT_MODEL,
+    out: Annotated[Path | None, Option(help="The page's folder. Default: runs/explain.")] = None,
+    labels: Annotated[Path | None, Option(help="The data set or label file that has it.")] = None,
+    images: Images = None,
+    format: Format = None,
+) -> None:
+    """Walk one picture through the method, on a page."""
+    pictures = images or (image.parent if image and labels and labels.is_file() else None)
+    dataset = multibox.load_dataset(labels, pictures, format=format) if labels else None
+    print(f"Open {multibox.explain(image, model, out=out, labels=dataset)}")
+
+
+def export(
+    model: ModelArgument,
+    out: Annotated[Path | None, Option(help="The ONNX file. Default: a new one here.")] = None,
+    raw: Annotated[bool, Option("--raw", help="Static and without NMS: OpenCV, TensorRT.")] = False,
+    int8: Annotated[bool, Option("--int8", help="Quantise, and print the cost and gain.")] = False,
+    half: Annotated[bool, Option("--half", help="Store filters in half the space.")] = False,
+    data: Annotated[Path | None, Option(help="For --int8. A run knows its own.")] = None,
+    images: Images = None,
+    format: Format = None,
+) -> None:
+    """Write an ONNX file that needs nothing beside it."""
+    dataset = multibox.load_dataset(data, images, format=format) if data else None
+    exported = multibox.export(model, out, raw=raw, half=half, int8=int8, data=dataset)
+    print(f"Wrote {exported.path} ({exported.path.stat().st_size / 1e6:.1f} MB)")
+    if trial := exported.int8:
+        before, after = trial.float_voc07_map, trial.int8_voc07_map
+        print(
+            f"voc07_map  {before:.3f} to {after:.3f} ({after - before:+.3f}), "
+            f"on {trial.pictures} pictures"
+        )
+        print(
+            f"Time       {trial.float_ms:.1f} ms to {trial.int8_ms:.1f} ms "
+            f"({trial.float_ms / trial.int8_ms:.2f}x the speed)"
+        )

@@ -1,0 +1,45 @@
+"""Arguments that several commands share, and the parsers of sizes and durations."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Option
+
+from multibox.core.boxes import Size
+from multibox.core.catalog import DESIGNS
+from multibox.core.errors import MultiboxError
+
+MODEL_HELP = f"A run folder, a model file, or a name: {', '.join(DESIGNS)}."
+
+Data = Annotated[Path, Argument(help="A folder or a label file. Its format is recognised.")]
+Images = Annotated[Path | None, Option(help="A folder of pictures that lie elsewhere.")]
+Format = Annotated[
+    str | None, Option(help="voc, coco, yolo, labelme, cvat or csv, where DATA holds several.")
+]
+Model = Annotated[str, Option("--model", "-m", help=MODEL_HELP)]
+ModelArgument = Annotated[str, Argument(help=MODEL_HELP)]
+Json = Annotated[bool, Option("--json", help="Print JSON.")]
+Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1... The default is a GPU if any.")]
+Runtime = Annotated[Literal["onnx", "torch"] | None, Option(help="The default is the fastest.")]
+InputSize = Annotated[str | None, Option(help="The input size: 320, or 480x288 (width first).")]
+
+
+def parse_size(text: str | None) -> Size | None:
+    """`320` or `480x288`."""
+    if text is None:
+        return None
+    if not (match := re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", text.strip())):
+        raise MultiboxError(f"--size {text}: write it as 320 or 480x288")
+    return int(match[1]), int(match[2] or match[1])
+
+
+def parse_duration(text: str | None) -> float | None:
+    """Seconds, from `90s`, `5m`, `1.5h` or `1h30m`."""
+    if text is None:
+        return None
+    amount = r"(\d+(?:\.\d+)?)\s*"
+    match = re.fullmatch(rf"(?:{amount}h)?(?:{amount}m(?:in)?)?(?:{amount}s)?", text.strip())
+    if not match:
+        raise MultiboxError(f"--time {text}: write it with a unit, as 90s, 5m or 1h30m")
+    return sum(float(v or 0) * unit for v, unit in zip(match.groups(), (3600, 60, 1), strict=True))

@@ -1,0 +1,57 @@
+"""The page of `check --out`."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multibox.core.spec import ModelSpec
+from multibox.data.check import TINY, Check, object_sizes
+from multibox.data.dataset import Dataset, Sample
+from multibox.report.pages import marks, thumbnail, write_page
+from multibox.report.plots import size_chart
+
+SAMPLES = 24
+PROBLEMS_SHOWN = 200
+
+
+def write_dataset_page(path: Path, check: Check, spec: ModelSpec) -> None:
+    """Class counts, object sizes against the default boxes, labelled samples and problems."""
+    dataset, levels = check.dataset, range(len(spec.priors.boxes_per_cell))
+    shapes = np.array([shape for level in levels for shape in spec.priors.shapes(level, spec.size)])
+    splits = check.to_json()["splits"]
+    counts = [[split["boxes"][name] for split in splits.values()] for name in dataset.classes]
+    write_page(
+        path,
+        "dataset.html",
+        title=dataset.name,
+        check=check,
+        model=spec.name,
+        splits=splits,
+        classes=list(zip(dataset.classes, counts, map(sum, counts), strict=True)),
+        chart=size_chart(object_sizes(dataset.samples, spec.size), shapes, TINY),
+        tiny=TINY,
+        samples=[_picture(sample, dataset) for sample in _varied(dataset)],
+        problems=dataset.problems[:PROBLEMS_SHOWN],
+    )
+
+
+def _varied(dataset: Dataset) -> list[Sample]:
+    """One with each class as far as there is room, and then any."""
+    everything = dataset.samples
+    shuffled = [everything[i] for i in np.random.default_rng(0).permutation(len(everything))]
+    by_class = {int(i): sample for sample in shuffled for i in sample.class_id}
+    return list(dict.fromkeys([*by_class.values(), *shuffled[:SAMPLES]]))[:SAMPLES]
+
+
+def _picture(sample: Sample, dataset: Dataset) -> dict[str, Any]:
+    ids = sample.class_id.tolist()
+    quiet = " quiet" if len(ids) > 12 else ""
+    names, kinds = (dataset.classes[i] for i in ids), (f"class-{i}{quiet}" for i in ids)
+    return {
+        "name": sample.name,
+        "size": sample.size,
+        "jpeg": thumbnail(sample.image),
+        "marks": marks(sample.xyxy, sample.size, names, kinds, ids),
+        "caption": f"{sample.size[0]}x{sample.size[1]}, {len(ids)} labelled",
+    }

@@ -1,0 +1,59 @@
+"""Draws boxes and their labels on pictures."""
+
+from functools import lru_cache
+
+from PIL import Image, ImageColor, ImageDraw
+
+from multibox.core.boxes import Floats, Ints
+from multibox.core.detections import Detections
+from multibox.report.fonts import label_font
+
+PALETTE = (
+    "#ffb000", "#00c2ff", "#ff4f8b", "#3ddc84", "#b388ff", "#ff6d2e", "#00e0c6", "#e6ee3c",
+    "#5b8cff", "#ff9ce6", "#a1e44d", "#ff5252", "#7fe3ff", "#d9a066", "#c6c6ff", "#ffd98e",
+)  # fmt: skip
+"""All light enough for black text."""
+
+
+def class_colour(class_id: int) -> str:
+    """As CSS writes it."""
+    return PALETTE[class_id % len(PALETTE)]
+
+
+def draw(image: Image.Image, found: Detections) -> Image.Image:
+    """A copy of the picture with the detections on it, the most confident on top."""
+    order = found[found.confidence.argsort()]
+    names = [order.classes[i] for i in order.class_id]
+    return draw_boxes(image.convert("RGB"), order.xyxy, order.class_id, names, order.confidence)
+
+
+def draw_boxes(
+    image: Image.Image,
+    xyxy: Floats,
+    class_id: Ints,
+    names: list[str],
+    confidence: Floats | None = None,
+) -> Image.Image:
+    """On the image itself. Lines and letters grow with the picture."""
+    scale = (image.width * image.height) ** 0.5
+    line, letters = max(round(scale / 280), 1), max(round(scale / 42), 10)
+    pen = ImageDraw.Draw(image)
+    for box, index in zip(xyxy.tolist(), class_id.tolist(), strict=True):
+        pen.rectangle(box, outline=class_colour(index), width=line)
+    for row, name in enumerate(names):
+        score = "" if confidence is None else f" {confidence[row]:.2f}"
+        tag = _tag(name, score, class_colour(int(class_id[row])), letters)
+        x, y = round(float(xyxy[row, 0])), round(float(xyxy[row, 1]))
+        left = max(min(x, image.width - tag.width), 0)
+        image.paste(tag, (left, y - tag.height + line if y >= tag.height else y))
+    return image
+
+
+@lru_cache(maxsize=512)
+def _tag(name: str, score: str, colour: str, letters: int) -> Image.Image:
+    font, pad = label_font(name, letters), max(letters // 5, 2)
+    text = name[:60] + score
+    size = round(font.getlength(text)) + 2 * pad, letters + 2 * pad
+    tag = Image.new("RGB", size, ImageColor.getrgb(colour))
+    ImageDraw.Draw(tag).text((pad, size[1] / 2), text, "black", font, anchor="lm")
+    return tag

@@ -1,0 +1,79 @@
+"""What all pages share: one file, no network, and users' text as text."""
+
+import base64
+import io
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from PIL import Image
+
+from multibox.core.boxes import Floats, Size
+from multibox.core.errors import MultiboxError
+from multibox.core.files import write_atomically
+from multibox.media.images import read_picture
+from multibox.report.drawing import class_colour
+
+THUMBNAIL = (560, 560)
+MOST_BOXES = 200
+
+
+class Mark(NamedTuple):
+    """A box over a picture: where it is as CSS, its label, and its CSS classes."""
+
+    style: str
+    label: str
+    kind: str
+
+
+def write_page(path: Path, template: str, **content: Any) -> None:
+    """Everything that a template prints is escaped."""
+    templates = Environment(
+        loader=PackageLoader("multibox.report"), autoescape=True, undefined=StrictUndefined
+    )
+    templates.filters |= {"data_url": data_url, "colour": class_colour, "commas": "{:,}".format}
+    html = templates.get_template(template).render(**content)
+    write_atomically(path, html.encode(errors="replace"))
+
+
+def encoded(image: Image.Image, format: str) -> bytes:
+    """With none of the source's metadata, which may tell where a photo was taken."""
+    file = io.BytesIO()
+    Image.frombytes(image.mode, image.size, image.tobytes()).save(file, format, quality=80)
+    return file.getvalue()
+
+
+def data_url(content: bytes, kind: str = "jpeg") -> str:
+    """For an `img` tag."""
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def thumbnail(file: Path) -> bytes | None:
+    """A small JPEG, or nothing where the picture cannot be read."""
+    try:
+        image = read_picture(file, THUMBNAIL).image
+    except MultiboxError:
+        return None
+    image.thumbnail(THUMBNAIL)
+    return encoded(image, "jpeg")
+
+
+def marks(
+    xyxy: Floats,
+    size: Size,
+    labels: Iterable[str],
+    kinds: Iterable[str],
+    colours: Iterable[int] = (),
+) -> list[Mark]:
+    """Boxes in the pixels of a picture of `size`. `colours` are class ids, if they are wanted."""
+    tints, result = iter(colours), []
+    for box, label, kind in zip(
+        (100 * xyxy / (size * 2)).clip(0, 100), labels, kinds, strict=False
+    ):
+        x0, y0, x1, y1 = box.tolist()
+        style = f"left:{x0:.1f}%;top:{y0:.1f}%;width:{x1 - x0:.1f}%;height:{y1 - y0:.1f}%"
+        if (tint := next(tints, None)) is not None:
+            style += f";--tint:{class_colour(tint)}"
+        result.append(Mark(style, label, kind))
+    return result[:MOST_BOXES]

@@ -1,0 +1,67 @@
+"""Charts, in one style. They hold none of the user's text, which the pages set as text."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, ScalarFormatter
+
+from multibox.core.boxes import Floats
+from multibox.metrics.voc import Curve
+
+COLOURS = ("#2563eb", "#ea580c", "#059669")
+MOST_POINTS = 4000
+
+
+def new_axes(count: int = 1) -> list[Axes]:
+    """Side by side, on a figure of their own."""
+    figure = Figure(figsize=(4.8 * count, 3.6), layout="constrained")
+    panels = list(figure.subplots(1, count, squeeze=False)[0])
+    for axes in panels:
+        axes.set_prop_cycle(color=COLOURS)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(alpha=0.25)
+    return panels
+
+
+def rendered(axes: Axes, format: str) -> bytes:
+    """The whole figure that the axes are on."""
+    file = io.BytesIO()
+    figure = axes.get_figure(root=True)
+    assert figure is not None
+    figure.savefig(file, format=format, dpi=130)
+    return file.getvalue()
+
+
+def threshold_chart(curves: Sequence[Curve], best: float) -> bytes:
+    """Mean precision, recall and F1 against the score threshold, as SVG."""
+    [axes], thresholds = new_axes(), np.arange(1, 100) / 100
+    means = np.mean([curve.at(thresholds) for curve in curves] or [np.zeros((3, 99))], axis=0)
+    for name, values in zip(("precision", "recall", "F1"), means, strict=True):
+        axes.plot(thresholds, values, label=name, linewidth=2.5 if name == "F1" else 1.5)
+    axes.axvline(best, color="grey", linestyle=":")
+    axes.set(xlabel="score threshold", xlim=(0, 1), ylim=(0, 1.02))
+    axes.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return rendered(axes, "svg")
+
+
+def size_chart(objects: Floats, default_boxes: Floats, tiny: float) -> bytes:
+    """Widths and heights `[N, 2]` of objects and of default boxes, as SVG."""
+    [axes] = new_axes()
+    shown = objects[:: 1 + len(objects) // MOST_POINTS]
+    axes.scatter(*shown.T, s=7, alpha=0.3, linewidths=0, label="objects", rasterized=True)
+    axes.scatter(*default_boxes.T, s=45, marker="D", edgecolors="white", label="default boxes")
+    low, high = tiny / 4, 1.4 * max(default_boxes.max(), objects.max(initial=0))
+    edge = [low, tiny, tiny, high]
+    axes.fill_between(
+        edge, low, [high, high, tiny, tiny], color="red", alpha=0.08, label="too small"
+    )
+    axes.set(xlim=(low, high), ylim=(low, high), xlabel="width, px", ylabel="height, px")
+    axes.set_xscale("log", base=2)
+    axes.set_yscale("log", base=2)
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set(major_formatter=ScalarFormatter(), minor_formatter=NullFormatter())
+    axes.legend(frameon=False, ncols=3, loc="lower center", bbox_to_anchor=(0.5, 1))
+    return rendered(axes, "svg")

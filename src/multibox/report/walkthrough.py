@@ -1,0 +1,132 @@
+"""One picture's real tensors at each step of the method, from the code that training calls."""
+
+from dataclasses import dataclass
+
+import msgspec
+import torch
+from torch import Tensor, nn
+
+from multibox.core.boxes import Floats, Pixels
+from multibox.data.dataset import Sample
+from multibox.model.coding import iou, prior_corners
+from multibox.model.decoding import probabilities, scored_boxes
+from multibox.model.files import Model
+from multibox.model.network import SSD, Raw
+from multibox.model.nms import candidates, non_max_suppression
+from multibox.training.losses import OBJECTIVES
+from multibox.training.preview import Example, augmented_examples
+from multibox.training.recipe import Augmentation
+from multibox.training.targets import pad_targets
+
+CANDIDATES_SHOWN = 1500
+NEGATIVES_SHOWN = 300
+EXAMPLES = 8
+
+
+@dataclass(frozen=True)
+class Forward:
+    """The way from pixels to detections. Boxes are fractions of the picture.
+
+    Attributes:
+        layers: each stage's name and its output's channels, rows and columns.
+        maps: `[channels, rows, columns]` for each source map.
+        table: a row per default box: its 8 numbers, 4 offsets, 4 decoded corners, best class, that
+            class's score, and the background's score (NaN where there is no such slot).
+        candidates: rows of corners, class and score, before NMS.
+        kept: the same, after it.
+    """
+
+    layers: list[tuple[str, tuple[int, ...]]]
+    maps: list[Floats]
+    raw: Raw
+    table: Floats
+    candidates: Floats
+    candidate_count: int
+    kept: Floats
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What one training step would make of the picture.
+
+    Attributes:
+        matches: rows of default box index, object index, and the IoU between the two.
+        negatives: rows of default box index and confidence loss, the hardest first.
+    """
+
+    matches: Floats
+    negatives: Floats
+    negative_count: int
+    conf_loss: float
+    loc_loss: float
+    examples: list[Example]
+
+
+@torch.no_grad()
+def run_forward(network: SSD, pixels: Pixels) -> Forward:
+    """`pixels` are at the network's input size."""
+    spec, priors = network.spec, network.priors()
+    layers: list[tuple[str, tuple[int, ...]]] = []
+    hooks = [
+        layer.register_forward_hook(
+            lambda _, x, y, name=name: layers.append((name, tuple(y.shape[1:])))
+        )
+        for name, layer in _stages(network.features.backbone)
+    ]
+    maps = network.feature_maps(torch.tensor(pixels).permute(2, 0, 1)[None].float())
+    for hook in hooks:
+        hook.remove()
+    raw = network.predict(maps)
+    boxes, scores = scored_boxes(raw, priors, spec)
+    score, class_id = scores[0].max(dim=1)
+    background = probabilities(raw.logits, spec)[0, :, 0] if spec.first_class else score * torch.nan
+    table = torch.column_stack([priors, raw.offsets[0], boxes[0], class_id, score, background])
+
+    box, class_id = candidates(scores, spec.nms)[0].nonzero(as_tuple=True)
+    before = _best_first(torch.column_stack([boxes[0, box], class_id, scores[0, box, class_id]]))
+    kept = non_max_suppression(boxes, scores, spec.nms)
+    after = torch.column_stack([kept.boxes[0], kept.class_ids[0], kept.scores[0]])[: kept.counts[0]]
+    return Forward(
+        layers, [x[0].numpy() for x in maps], raw, table.numpy(),
+        before[:CANDIDATES_SHOWN].numpy(), len(before), after.numpy(),
+    )  # fmt: skip
+
+
+@torch.no_grad()
+def run_lesson(model: Model, raw: Raw, sample: Sample) -> Lesson:
+    """The sample's class ids must be the model's."""
+    spec, priors, targets = model.manifest.spec, model.network.priors(), pad_targets([sample])
+    loss = OBJECTIVES[spec.scores](raw, priors, targets, spec.size)
+    box = (loss.matched[0] >= 0).nonzero()[:, 0]
+    owner = loss.matched[0, box]
+    overlap = iou(prior_corners(priors[box]), targets.boxes[0, owner])
+    negative = loss.negative[0].nonzero()[:, 0]
+    record = model.manifest.training
+    settings = msgspec.convert(
+        record.recipe.get("augmentation", {}) if record else {}, Augmentation
+    )
+    return Lesson(
+        _best_first(torch.column_stack([box, owner, overlap])).numpy(),
+        _best_first(torch.column_stack([negative, loss.box_conf[0, negative]]))[
+            :NEGATIVES_SHOWN
+        ].numpy(),
+        len(negative),
+        float(loss.conf),
+        float(loss.loc),
+        augmented_examples([sample] * EXAMPLES, spec.size, settings),
+    )
+
+
+def _best_first(rows: Tensor) -> Tensor:
+    return rows[rows[:, -1].argsort(descending=True)]
+
+
+def _stages(backbone: nn.Module) -> list[tuple[str, nn.Module]]:
+    """The backbone's children, with timm's list of blocks opened, less activations and norms."""
+    stages = []
+    for name, child in backbone.named_children():
+        if name == "blocks":
+            stages += [(f"blocks.{number}", block) for number, block in child.named_children()]
+        elif not name.startswith(("relu", "act", "bn")):
+            stages.append((name, child))
+    return stages

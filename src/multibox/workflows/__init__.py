@@ -1,0 +1,1 @@
+"""The public functions that span layers. Each command is a thin call of one."""

@@ -1,0 +1,78 @@
+"""`explain`: one picture's way through the method, as a page."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from multibox.core.boxes import Floats, Size
+from multibox.core.catalog import DEFAULT_MODEL
+from multibox.core.detections import class_ids_in
+from multibox.core.errors import MultiboxError, needs_train_extra
+from multibox.core.files import StrPath, free_path, safe_name
+from multibox.core.locate import SAMPLE_PHOTO
+from multibox.core.progress import log
+from multibox.data.dataset import Dataset, Sample
+from multibox.data.load import as_dataset
+from multibox.data.pairing import PictureIndex
+from multibox.media.images import read_picture
+from multibox.media.resize import stretch
+
+
+def explain(
+    image: StrPath | None = None,
+    model: StrPath = DEFAULT_MODEL,
+    *,
+    out: StrPath | None = None,
+    labels: Dataset | StrPath | None = None,
+) -> Path:
+    """Write the page, and return its path.
+
+    Args:
+        image: the default is the sample photo.
+        model: a name, a run folder or a model file, but no ONNX file.
+        out: the page's folder. The default is `runs/explain`.
+        labels: a data set that has the picture. Without it, confident detections stand in.
+    """
+    file = Path(image or SAMPLE_PHOTO)
+    picture = read_picture(file)
+    with needs_train_extra("explain"):
+        from multibox.model.files import load_model
+        from multibox.report.explanation import write_explanation
+        from multibox.report.walkthrough import run_forward, run_lesson
+
+    loaded = load_model(model)
+    spec, threshold = loaded.manifest.spec, loaded.manifest.default_score
+    pixels = stretch(np.asarray(picture.image), spec.size, spec.antialias)
+    forward = run_forward(loaded.network, pixels)
+    if labels:
+        sample = _labelled(file, as_dataset(labels), spec.classes)
+    else:
+        sample = _stand_in(file, picture.size, forward.kept[forward.kept[:, 5] > threshold])
+    lesson = run_lesson(loaded, forward.raw, sample)
+    path = free_path(Path(out or "runs/explain", f"{safe_name(file.stem)}.html"))
+    write_explanation(path, loaded, pixels, forward, sample, lesson, labelled=bool(labels))
+    return path
+
+
+def _labelled(file: Path, dataset: Dataset, classes: tuple[str, ...]) -> Sample:
+    """The picture's sample, with the model's class ids."""
+    by_path = {sample.image.resolve(): sample for sample in dataset.samples}
+    matches = PictureIndex(by_path).best([str(file.resolve())], Path())
+    if len(matches) != 1:
+        raise MultiboxError(f"{dataset.source} has no labels for {file}")
+    sample = by_path[matches[0].picture]
+    ids = class_ids_in(dataset.classes, classes)[sample.class_id]
+    if (ids < 0).any():
+        log.warning(
+            "%d labels are of classes that the model lacks, and are left out", (ids < 0).sum()
+        )
+    columns = ("xyxy", "difficult", "crowd", "area")
+    known = {name: getattr(sample, name)[ids >= 0] for name in columns}
+    return replace(sample, image=file, class_id=ids[ids >= 0], **known)
+
+
+def _stand_in(file: Path, size: Size, kept: Floats) -> Sample:
+    return Sample.from_boxes(
+        file, file.name, size, kept[:, :4] * (size * 2), kept[:, 4].astype(int)
+    )
