@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
@@ -16,7 +17,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for name, command in {
+COMMANDS: dict[str, Callable[..., None]] = {
     "detect": detect.detect,
     "train": train.train,
     "eval": evaluate.evaluate,
@@ -25,7 +26,8 @@ for name, command in {
     "info": models.info,
     "explain": models.explain,
     "export": models.export,
-}.items():
+}
+for name, command in COMMANDS.items():
     app.command(name)(command)
 
 

@@ -6,9 +6,9 @@ from typing import Annotated, Literal
 
 from typer import Argument, Option
 
-from multibox.core.boxes import Size
 from multibox.core.catalog import DESIGNS
 from multibox.core.errors import MultiboxError
+from multibox.core.spec import Size
 
 MODEL_HELP = f"A run folder, a model file, or a name: {', '.join(DESIGNS)}."
 

@@ -9,8 +9,6 @@ Floats = NDArray[np.floating[Any]]
 Ints = NDArray[np.integer[Any]]
 Bools = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
-Size = tuple[int, int]
-"""Width, then height."""
 
 
 def box_area(xyxy: Floats) -> Floats:

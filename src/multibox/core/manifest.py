@@ -9,9 +9,8 @@ import msgspec
 from msgspec import Struct
 from safetensors import SafetensorError, safe_open
 
-from multibox.core.boxes import Size
 from multibox.core.errors import MultiboxError, first_line
-from multibox.core.spec import ModelSpec
+from multibox.core.spec import ModelSpec, Size
 
 T = TypeVar("T")
 FORMAT_VERSION = 1

@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
-from multibox.core.boxes import Size
-
 MIN_SIDE = 32
 MAX_SIDE = 4096
 
+Size = tuple[int, int]
+"""Width, then height."""
 Side = Annotated[int, Meta(ge=MIN_SIDE, le=MAX_SIDE)]
 Width = Annotated[int, Meta(ge=2, le=4096)]
 Scores = Literal["softmax", "sigmoid"]

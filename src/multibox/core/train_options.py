@@ -3,11 +3,10 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from multibox.core.boxes import Size
 from multibox.core.catalog import DEFAULT_MODEL
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
-from multibox.core.spec import MAX_SIDE, MIN_SIDE
+from multibox.core.spec import MAX_SIDE, MIN_SIDE, Size
 
 CACHE_GB = 1.5
 Objective = Literal["multibox", "aligned"]

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from multibox.core.boxes import Floats, Size
+from multibox.core.boxes import Floats
 from multibox.core.errors import MultiboxError
 from multibox.core.progress import track
+from multibox.core.spec import Size
 from multibox.core.threads import cores, map_ahead
 from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.grouping import LEAK
@@ -20,8 +21,8 @@ from multibox.data.repair import unreadable
 from multibox.data.splits import with_validation
 from multibox.media.images import read_picture
 
-TINY = 8
-"""An object narrower than the finest map's stride, in input pixels, is seldom found."""
+TINY = 12
+"""In input pixels. An object not much wider than the finest map's stride, 8, is hard to find."""
 TINY_SHARE = 0.1
 """The share of tiny objects above which a larger input is advised."""
 

@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from multibox.core.boxes import Bools, Floats, Ints, Size, box_area
+from multibox.core.boxes import Bools, Floats, Ints, box_area
+from multibox.core.spec import Size
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,7 +40,7 @@ class Sample:
     def from_boxes(cls, image: Path, name: str, size: Size, xyxy: Floats, class_id: Ints) -> Self:
         """With no difficult objects and no crowds."""
         xyxy, no = xyxy.astype(np.float64), np.zeros(len(xyxy), bool)
-        return cls(image, name, size, xyxy, class_id, no, no, box_area(xyxy))
+        return cls(image, name, size, xyxy, class_id, no, no.copy(), box_area(xyxy))
 
 
 @dataclass(frozen=True, slots=True)

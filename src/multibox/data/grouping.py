@@ -28,8 +28,8 @@ def group(
         ]
     else:
         for record, sample in zip(records, samples, strict=True):
-            split = record.split or _by_folder(record.file, root) or _by_folder(sample.image, root)
-            named.setdefault(split or "default", []).append(sample)
+            word = record.split or _by_folder(record.file, root) or _by_folder(sample.image, root)
+            named.setdefault(word or "default", []).append(sample)
     splits, notes = assign_roles(named)
     trained = {sample.image for sample in splits.get("train", ())}
     for role in ("val", "test"):

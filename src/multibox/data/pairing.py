@@ -95,9 +95,8 @@ def pair(records: Sequence[Record], pictures: Sequence[Path]) -> list[Problem]:
             closest[group] = max(closest.get(group, 0), matches[0].kinship)
 
     owners: set[tuple[Path, str | None]] = set()
-    best_first = sorted(
-        range(len(records)), key=lambda i: choices[i][:1] and [choices[i][0][:2]], reverse=True
-    )
+    merits = [[match[:2] for match in matches[:1]] for matches in choices]
+    best_first = sorted(range(len(records)), key=merits.__getitem__, reverse=True)
     for record, group, matches in ((records[i], groups[i], choices[i]) for i in best_first):
         if not matches or matches[0].kinship < closest[group]:
             problems.append(Problem(record.file, "picture not found", record.names[0]))

@@ -2,6 +2,7 @@
 
 import math
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from pathlib import Path
@@ -57,7 +58,12 @@ def unreadable(picture: Path, error: MultiboxError) -> Problem:
 def merge_classes(labels: Labels) -> tuple[list[str], dict[str, int]]:
     """The classes, and the index that each spelling means, which is -1 for no class."""
     files = {box.name: record.file for record in reversed(labels.records) for box in record.boxes}
-    found = [*dict.fromkeys(labels.classes), *sorted(files.keys() - set(labels.classes), key=_tidy)]
+    uses = Counter(box.name for record in labels.records for box in record.boxes)
+    # Of the spellings that no list declares, the most used comes first and so names the class.
+    undeclared = sorted(
+        uses.keys() - set(labels.classes), key=lambda s: (_tidy(s).casefold(), -uses[s], s)
+    )
+    found = [*dict.fromkeys(labels.classes), *undeclared]
     classes: list[str] = []
     by_key: dict[str, int] = dict.fromkeys(NOT_CLASSES, -1)
     index = {}
@@ -84,7 +90,7 @@ def build_samples(
     class_id = np.array([class_index[box.name] for box in boxes], np.int64)
     keep = np.ones(len(boxes), bool)
 
-    def report(rows: Bools, kind: str, drop: bool = False) -> None:
+    def report(rows: Bools | np.bool_, kind: str, drop: bool = False) -> None:
         for row in np.flatnonzero(rows & keep):
             box, record = boxes[row], measured[owner[row]][0]
             values = ", ".join(f"{value:g}" for value in box.corners)
@@ -95,7 +101,7 @@ def build_samples(
     report(class_id < 0, "box with no class name, or named background, dropped", drop=True)
     report(~(np.abs(xyxy) < 1e9).all(axis=1), "box with a missing number, dropped", drop=True)
     xyxy[~keep] = 0
-    reversed_ = (xyxy[:, 2:] < xyxy[:, :2]).any(axis=1)
+    reversed_ = (xyxy[:, 2] < xyxy[:, 0]) | (xyxy[:, 3] < xyxy[:, 1])
     _refuse_misread(xyxy[keep], reversed_[keep], [measured[i][0] for i in owner[keep][:1]])
     report(reversed_, "corners reordered")
     xyxy = np.sort(xyxy.reshape(-1, 2, 2), axis=1).reshape(-1, 4)
@@ -123,8 +129,8 @@ def build_samples(
     cuts = np.cumsum(np.bincount(owner[keep], minlength=len(measured)))[:-1]
     per_picture = zip(*(np.split(column[keep], cuts) for column in columns), strict=True)
     return [
-        Sample(image := _path(record), image.name, header.size, *fields, record.source_id)
-        for (record, header), fields in zip(measured, per_picture, strict=True)
+        Sample(path := _path(r), path.name, header.size, xyxy, ids, hard, crowd, area, r.source_id)
+        for (r, header), (xyxy, ids, hard, crowd, area) in zip(measured, per_picture, strict=True)
     ]
 
 

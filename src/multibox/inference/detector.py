@@ -10,11 +10,12 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image
 
-from multibox.core.boxes import Pixels, Size
+from multibox.core.boxes import Pixels
 from multibox.core.catalog import DEFAULT_MODEL
 from multibox.core.detections import Detections, class_ids_in
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
+from multibox.core.spec import Size
 from multibox.core.threads import cores, map_ahead
 from multibox.inference.choosing import RuntimeName, open_runtime
 from multibox.inference.merging import suppress

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from multibox.core.boxes import Pixels, Size
+from multibox.core.boxes import Pixels
 from multibox.core.errors import MultiboxError
 from multibox.core.locate import SAMPLE_PHOTO
+from multibox.core.spec import Size
 from multibox.inference.onnx_runtime import OnnxRuntime, open_session
 from multibox.media.images import read_picture
 from multibox.media.resize import stretch

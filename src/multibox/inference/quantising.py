@@ -39,7 +39,7 @@ def to_int8_onnx(model: Model, pictures: Iterable[Pixels]) -> bytes:
                 # Seven-bit weights cannot overflow the sums of processors that lack VNNI.
                 reduce_range=True,
                 activation_type=quantization.QuantType.QUInt8,
-                extra_options={"CalibMovingAverage": True, "CalibMaxIntermediateOutputs": 8},
+                extra_options={"CalibMovingAverage": True},
             )
         finally:
             logging.disable(logging.NOTSET)

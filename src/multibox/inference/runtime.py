@@ -5,9 +5,10 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from multibox.core.boxes import Floats, Ints, Pixels, Size
+from multibox.core.boxes import Floats, Ints, Pixels
 from multibox.core.detections import Detections
 from multibox.core.manifest import Manifest
+from multibox.core.spec import Size
 
 
 class Padded(NamedTuple):

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from multibox.core.boxes import Bools, Floats, Ints, Size, box_area, pairwise_intersection
+from multibox.core.boxes import Bools, Floats, Ints, box_area, pairwise_intersection
 from multibox.core.detections import Detections
+from multibox.core.spec import Size
 from multibox.inference.merging import suppress
 
 OVERLAP = 0.25

@@ -11,8 +11,9 @@ import numpy as np
 import pi_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
-from multibox.core.boxes import Floats, Pixels, Size
+from multibox.core.boxes import Floats, Pixels
 from multibox.core.errors import MultiboxError, first_line
+from multibox.core.spec import Size
 
 pi_heif.register_heif_opener(thumbnails=False)
 
@@ -61,12 +62,12 @@ def read_picture(path: Path, for_size: Size | None = None) -> Picture:
         if for_size:
             width, height = for_size[::-1] if orientation > 4 else for_size
             image.draft(None, (2 * width, 2 * height))
-        image.load()
         return Picture(upright_rgb(image), size)
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
     """Any PIL image as upright RGB. What is transparent shows white, as in a viewer."""
+    image.load()
     turn = _UPRIGHT.get(_header(image).orientation)
     if image.mode.startswith(("I", "F")):
         image = Image.fromarray(_eight_bits(np.asarray(image)))
@@ -118,7 +119,7 @@ def _header(image: Image.Image) -> Header:
     # A PNG's own getexif decodes the whole picture, in search of a chunk after the pixels.
     has_exif = image.format != "PNG" or "exif" in image.info
     orientation = image.getexif().get(ExifTags.Base.Orientation) if has_exif else 1
-    orientation = int(orientation) if orientation in _UPRIGHT else 1  # type: ignore[arg-type]
+    orientation = int(orientation) if orientation in _UPRIGHT else 1
     # Pillow turns a TIFF itself, and reports the upright size from the start.
     swapped = orientation > 4 and image.format != "TIFF"
     return Header(image.size[::-1] if swapped else image.size, orientation)

@@ -7,7 +7,8 @@ from av import VideoFrame
 from av.video.reformatter import VideoReformatter
 from PIL import Image
 
-from multibox.core.boxes import Pixels, Size
+from multibox.core.boxes import Pixels
+from multibox.core.spec import Size
 
 
 class _PerThread(threading.local):

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from fractions import Fraction
 from pathlib import Path
+from typing import Any, TypeAlias
 
 import av
 import numpy as np
@@ -14,6 +15,7 @@ from multibox.media.video import Frame
 
 BROWSER_SOUND = {"aac", "mp3", "mp3float"}
 _BT709 = 1
+Packet: TypeAlias = "av.Packet[Any]"
 
 
 class VideoWriter:
@@ -77,7 +79,7 @@ class VideoWriter:
                 self._sound_time = packet.pts * packet.time_base
                 self._out.mux(packet)
 
-    def _open_sound(self, file: Path) -> Iterator[av.Packet]:
+    def _open_sound(self, file: Path) -> Iterator[Packet]:
         """Its packets as they are if browsers play them, and else as AAC."""
         source = self._files.enter_context(av.open(str(file.absolute()), metadata_errors="replace"))
         if not source.streams.audio:
@@ -91,6 +93,6 @@ class VideoWriter:
         return (packet for frame in frames for packet in ours.encode(frame))
 
 
-def _moved(packet: av.Packet, stream: av.stream.Stream) -> av.Packet:
+def _moved(packet: Packet, stream: av.stream.Stream) -> Packet:
     packet.stream = stream
     return packet

@@ -78,5 +78,5 @@ def confusion_matrix(reviews: Sequence[Review], classes: int) -> Ints:
         np.add.at(matrix, (truth[each.target[counted]], each.found.class_id[counted]), 1)
         unfound = ~(each.sample.difficult | each.sample.crowd)
         unfound[each.target[each.target >= 0]] = False
-        np.add.at(matrix, (each.sample.class_id[unfound], classes), 1)
+        np.add.at(matrix[:, classes], each.sample.class_id[unfound], 1)
     return matrix

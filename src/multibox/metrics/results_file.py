@@ -69,7 +69,8 @@ def _detect_rows(
     text: str, file: Path, dataset: Dataset, samples: Sequence[Sample]
 ) -> Iterator[Row]:
     by_path = {sample.image.resolve(): sample for sample in [*dataset.samples, *samples]}
-    index, seen = PictureIndex(by_path), set()
+    index = PictureIndex(by_path)
+    seen: set[Path] = set()
     for line in filter(str.strip, text.split("\n")):
         item: Any = parse_json(line, file)
         exact = Path(item["source"]).resolve()

@@ -28,4 +28,4 @@ class Head(nn.ModuleList):
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
         """`[batch, boxes, values]`, with boxes in the order map, row, column, shape."""
         outputs = [conv(x).permute(0, 2, 3, 1).flatten(1) for conv, x in zip(cycle(self), maps)]
-        return torch.cat(outputs, dim=1).unflatten(1, (-1, self.values))
+        return torch.unflatten(torch.cat(outputs, dim=1), 1, (-1, self.values))

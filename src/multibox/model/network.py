@@ -5,9 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from multibox.core.boxes import Size
 from multibox.core.errors import MultiboxError, first_line
-from multibox.core.spec import ModelSpec, VGGSpec
+from multibox.core.spec import ModelSpec, Size, VGGSpec
 from multibox.model.heads import Head
 from multibox.model.priors import prior_boxes
 from multibox.model.pyramid import PyramidFeatures

@@ -6,8 +6,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_convert
 
-from multibox.core.boxes import Size
-from multibox.core.spec import Clip, PriorSpec
+from multibox.core.spec import Clip, PriorSpec, Size
 
 
 def default_boxes(spec: PriorSpec, size: Size, maps: Sequence[Size]) -> list[Tensor]:

@@ -1,9 +1,9 @@
 """The modern feature maps: a timm backbone, mixed top-down and bottom-up, then a shared tower."""
 
 from collections import OrderedDict
+from typing import cast
 
 import timm
-import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -63,9 +63,7 @@ class PyramidFeatures(nn.Module):
         maps = [lateral(stages[tap]) for lateral, tap in zip(self.lateral, self.taps, strict=True)]
         above = self.context(functional.adaptive_avg_pool2d(stages[self.taps[-1]], 1))
         for level in reversed(range(len(maps))):
-            above = maps[level] = self.top_down[level](maps[level] + above)
-            if level:
-                above = _enlarged(above, maps[level - 1])
+            above = maps[level] = self.top_down[level](maps[level] + _enlarged(above, maps[level]))
         for level, (shrink, mix) in enumerate(zip(self.shrink, self.bottom_up, strict=True), 1):
             below = shrink(maps[level - 1])
             if level < len(maps):
@@ -79,11 +77,12 @@ class PyramidFeatures(nn.Module):
 
 
 def _enlarged(x: Tensor, like: Tensor) -> Tensor:
-    """A plain doubling, where it fits, exports to an operator that runs faster."""
-    doubled: Tensor = functional.interpolate(x, scale_factor=2)
-    if doubled.shape[2:] == like.shape[2:]:
-        return doubled
-    return torch.as_tensor(functional.interpolate(x, size=like.shape[2:]))
+    """A whole factor, where one fits, exports to an operator that runs faster."""
+    size = [int(side) for side in like.shape[2:]]
+    factors = [wanted / int(side) for wanted, side in zip(size, x.shape[2:], strict=True)]
+    whole = all(factor.is_integer() for factor in factors)
+    result: Tensor = functional.interpolate(x, None if whole else size, factors if whole else None)
+    return result
 
 
 def _backbone(name: str, pretrained: bool) -> tuple[nn.Module, list[int], list[int]]:
@@ -95,7 +94,8 @@ def _backbone(name: str, pretrained: bool) -> tuple[nn.Module, list[int], list[i
         backbone = timm.create_model(name, pretrained=pretrained, features_only=True)
     except RuntimeError as error:
         raise MultiboxError(f"timm cannot give feature maps of {name}: {error}") from error
-    strides, channels = backbone.feature_info.reduction(), backbone.feature_info.channels()
+    stages = cast(timm.models.FeatureInfo, backbone.feature_info)
+    strides, channels = stages.reduction(), stages.channels()
     last_at = {stride: index for index, stride in enumerate(strides)}
     if not set(STRIDES[:3]) <= set(last_at):
         raise MultiboxError(

@@ -9,9 +9,10 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from multibox.core.boxes import Floats, Size
+from multibox.core.boxes import Floats
 from multibox.core.errors import MultiboxError
 from multibox.core.files import write_atomically
+from multibox.core.spec import Size
 from multibox.media.images import read_picture
 from multibox.report.drawing import class_colour
 

@@ -38,7 +38,7 @@ def rendered(axes: Axes, format: str) -> bytes:
 def threshold_chart(curves: Sequence[Curve], best: float) -> bytes:
     """Mean precision, recall and F1 against the score threshold, as SVG."""
     [axes], thresholds = new_axes(), np.arange(1, 100) / 100
-    means = np.mean([curve.at(thresholds) for curve in curves] or [np.zeros((3, 99))], axis=0)
+    means = sum((np.stack(c.at(thresholds)) / len(curves) for c in curves), np.zeros((3, 99)))
     for name, values in zip(("precision", "recall", "F1"), means, strict=True):
         axes.plot(thresholds, values, label=name, linewidth=2.5 if name == "F1" else 1.5)
     axes.axvline(best, color="grey", linestyle=":")
@@ -51,8 +51,11 @@ def size_chart(objects: Floats, default_boxes: Floats, tiny: float) -> bytes:
     """Widths and heights `[N, 2]` of objects and of default boxes, as SVG."""
     [axes] = new_axes()
     shown = objects[:: 1 + len(objects) // MOST_POINTS]
-    axes.scatter(*shown.T, s=7, alpha=0.3, linewidths=0, label="objects", rasterized=True)
-    axes.scatter(*default_boxes.T, s=45, marker="D", edgecolors="white", label="default boxes")
+    axes.scatter(
+        shown[:, 0], shown[:, 1], s=7, alpha=0.3, linewidths=0, label="objects", rasterized=True
+    )
+    widths, heights = default_boxes.T
+    axes.scatter(widths, heights, s=45, marker="D", edgecolors="white", label="default boxes")
     low, high = tiny / 4, 1.4 * max(default_boxes.max(), objects.max(initial=0))
     edge = [low, tiny, tiny, high]
     axes.fill_between(

@@ -11,8 +11,8 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms.v2.functional import resize_image
 
-from multibox.core.boxes import Size
 from multibox.core.catalog import IMAGENET_MEAN
+from multibox.core.spec import Size
 from multibox.model.coding import iou
 from multibox.training.recipe import Augmentation
 from multibox.training.targets import Targets, covers

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multibox.core.boxes import Size
+from multibox.core.spec import Size
 from multibox.model.network import SSD
 from multibox.training.augment import augment
 from multibox.training.freezing import freeze

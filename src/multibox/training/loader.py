@@ -9,7 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multibox.core.boxes import Pixels, Size
+from multibox.core.boxes import Pixels
+from multibox.core.spec import Size
 from multibox.data.dataset import Sample
 from multibox.media.images import read_picture
 from multibox.media.resize import stretch

@@ -8,8 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.ops import generalized_box_iou_loss
 
-from multibox.core.boxes import Size
-from multibox.core.spec import Scores
+from multibox.core.spec import Scores, Size
 from multibox.model.coding import decode, encode
 from multibox.model.network import Raw
 from multibox.training.matching import in_crowd, match_by_overlap, match_task_aligned

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from multibox.core.boxes import Size
+from multibox.core.spec import Size
 from multibox.model.coding import corners, iou, prior_corners
 from multibox.training.targets import Targets, covers
 

@@ -42,7 +42,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     """Push the singular values towards 1, with five Newton-Schulz steps."""
     if matrix.shape[0] > matrix.shape[1]:
         return orthogonalise(matrix.T).T
-    x = matrix / (matrix.norm() + 1e-7)
+    x: Tensor = matrix / (matrix.norm() + 1e-7)
     for _ in range(5):
         gram = x @ x.T
         x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)

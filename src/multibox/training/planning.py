@@ -7,8 +7,7 @@ import numpy as np
 import torch
 from msgspec.structs import replace
 
-from multibox.core.boxes import Size
-from multibox.core.spec import ModelSpec, PyramidSpec
+from multibox.core.spec import ModelSpec, PyramidSpec, Size
 from multibox.core.train_options import TrainOptions
 from multibox.data.check import size_that_would_do
 from multibox.data.dataset import Sample
@@ -43,9 +42,10 @@ def choose_size(spec: ModelSpec, samples: Sequence[Sample], device: torch.device
         aspect = 1.0
     shape = np.array([aspect, 1 / aspect]).clip(1 / 3, 3) ** 0.5
     own = math.sqrt(math.prod(spec.size))
-    needed = size_that_would_do(samples, _rounded(*own * shape))
+    usual = _rounded(*own * shape)
+    zoom = size_that_would_do(samples, usual)[0] / usual[0]
     most = min(448 if device.type == "cpu" else 768, math.sqrt(native.prod()))
-    return _rounded(*max(own, min(math.sqrt(math.prod(needed)), most)) * shape)
+    return _rounded(*max(own, min(own * zoom, most)) * shape)
 
 
 def _rounded(width: float, height: float) -> Size:

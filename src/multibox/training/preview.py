@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from multibox.core.boxes import Floats, Ints, Pixels, Size
+from multibox.core.boxes import Floats, Ints, Pixels
+from multibox.core.spec import Size
 from multibox.data.dataset import Sample
 from multibox.training.augment import augment
 from multibox.training.loader import Loader

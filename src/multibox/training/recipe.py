@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from multibox.core.boxes import Size
+from multibox.core.spec import Size
 
 Precision = Literal["float32", "bfloat16", "float16"]
 

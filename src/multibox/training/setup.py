@@ -2,6 +2,7 @@
 
 import msgspec
 from msgspec.structs import replace
+from torch import nn
 
 from multibox.core.errors import MultiboxError
 from multibox.core.manifest import TrainingRecord
@@ -35,8 +36,10 @@ def start_run(
     train, val = check.dataset.splits["train"], check.dataset.splits["val"]
     spec = replace(design, classes=tuple(dataset.classes), size=size, spare_slots=0)
     network, origin = build(spec, source, options)
-    network.map_sizes()
     recipe = choose_recipe(spec, len(train), team, options)
+    has_norms = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
+    if network.map_sizes()[-1] == (1, 1) and has_norms and recipe.batch == team.size:
+        raise MultiboxError("A batch of 1 needs a larger input than that. Use --size 96 or more.")
     held_back = {sample.image for sample in dataset.splits["train"]} >= {s.image for s in val}
     record = TrainingRecord(
         data=dataset.name,

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from multibox.core.boxes import Size
 from multibox.core.catalog import DEFAULT_MODEL, DESIGNS
 from multibox.core.files import StrPath
 from multibox.core.progress import log
+from multibox.core.spec import Size
 from multibox.data.check import Check, check_dataset
 from multibox.data.dataset import Dataset
 from multibox.data.load import as_dataset

@@ -5,13 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from multibox.core.boxes import Floats, Size
+from multibox.core.boxes import Floats
 from multibox.core.catalog import DEFAULT_MODEL
 from multibox.core.detections import class_ids_in
 from multibox.core.errors import MultiboxError, needs_train_extra
 from multibox.core.files import StrPath, free_path, safe_name
 from multibox.core.locate import SAMPLE_PHOTO
 from multibox.core.progress import log
+from multibox.core.spec import Size
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.load import as_dataset
 from multibox.data.pairing import PictureIndex

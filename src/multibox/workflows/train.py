@@ -4,12 +4,12 @@ import logging
 import time
 from pathlib import Path
 
-from multibox.core.boxes import Size
 from multibox.core.catalog import DEFAULT_MODEL
 from multibox.core.errors import MultiboxError, needs_train_extra
 from multibox.core.files import StrPath
 from multibox.core.locate import BEST
 from multibox.core.progress import log
+from multibox.core.spec import Size
 from multibox.core.train_options import CACHE_GB, Init, Objective, TrainOptions
 from multibox.data.dataset import Dataset
 from multibox.data.load import as_dataset

@@ -56,5 +56,5 @@ def class_list(dataset: Dataset) -> dict[str, int]:
     names = [name for i, name in enumerate(dataset.classes) if i in used]
     return {
         "classes that have no boxes": len(dataset.classes) - len(used),
-        "the order of classes": len(names) if names != sorted(names) else 0,
+        "the order of classes": len(names) if names != sorted(names, key=str.casefold) else 0,
     }

@@ -1,5 +1,6 @@
 """The files around YOLO labels: a YAML description, or a plain list of class names."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -64,7 +65,8 @@ def add_splits(labels: Labels, file: Path, config: dict[str, Any]) -> None:
                 places = labels.split_folders if found.is_dir() else labels.split_lists
                 places.append((found, split))
             else:
-                detail = f"{split}: tried {', '.join(map(str, tried))}"
+                short = (str(place).removeprefix(f"{file.parent}{os.sep}") for place in tried)
+                detail = f"{split}: tried {', '.join(short)}"
                 labels.problems.append(Problem(file, "split not found", detail))
 
 

@@ -1,0 +1,314 @@
+import codecs
+import random
+
+import pytest
+from helpers import boxes_of, exif, kinds, picture, voc_xml, write
+
+from multibox import MultiboxError, load_dataset
+
+CAT = ("cat", 10, 20, 50, 60)
+GOOD = ("cat", 11, 21, 50, 60)
+HEADER = "filename,class,xmin,ymin,xmax,ymax\n"
+
+
+@pytest.fixture(autouse=True)
+def _picture(_own_folder):
+    picture("data/a.jpg")
+
+
+def load(name, content):
+    write(f"data/{name}", content)
+    return load_dataset("data")
+
+
+def rows(dataset):
+    return boxes_of(dataset)["a.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("box", "expected", "problem"),
+    [
+        ((80, 21, 20, 60), (19, 20, 80, 60), "corners reordered"),
+        ((20, 21, 20, 60), None, "box with no width or height, dropped"),
+        ((200, 21, 220, 60), None, "box outside the picture, dropped"),
+        (("NaN", 21, 50, 60), None, "box with a missing number, dropped"),
+        (("", 21, "inf", 60), None, "box with a missing number, dropped"),
+        ((0, 0, 101, 81), (0, 0, 100, 80), None),
+        ((51, 21, 190, 60), (50, 20, 100, 60), "box clipped"),
+        ((" 45.7 ", "21,5", "\n50.0\n", 60), (44.7, 20.5, 50, 60), None),
+    ],
+)
+def test_boxes_are_mended(box, expected, problem):
+    dataset = load("a.xml", voc_xml(GOOD, ("cat", *box)))
+    assert (
+        rows(dataset) == [CAT] + [("cat", *expected)] * bool(expected)
+        if expected
+        else rows(dataset) == [CAT]
+    )
+    assert [(p.file.name, p.line, p.kind) for p in dataset.problems] == [
+        ("a.xml", 4, problem)
+    ] * bool(problem)
+
+
+def test_mostly_reversed_boxes_are_widths_and_heights():
+    with pytest.raises(MultiboxError, match=r"l\.csv.*probably a width and a height"):
+        load("l.csv", HEADER + "a.jpg,cat,50,50,20,20\n" * 3 + "a.jpg,cat,1,1,20,20\n")
+
+
+@pytest.mark.parametrize("size", [None, (0, 0)])
+def test_a_missing_size_comes_from_the_picture(size):
+    dataset = load("a.xml", voc_xml(GOOD, size=size))
+    assert (dataset.samples[0].size, rows(dataset), dataset.problems) == ((100, 80), [CAT], [])
+
+
+def test_a_stated_size_that_differs_is_never_silent():
+    dataset = load("a.xml", voc_xml(("cat", 21, 41, 100, 120), size=(200, 160)))
+    assert (rows(dataset), kinds(dataset)) == (
+        [CAT],
+        [("a.xml", "stated size differs, boxes scaled")],
+    )
+    with pytest.raises(MultiboxError, match=r"a\.xml: stated size is wrong.*80x100.*100x80"):
+        load("a.xml", voc_xml(GOOD, size=(80, 100)))
+
+
+@pytest.mark.parametrize(
+    ("stated", "expected"), [((100, 80), (20, 10, 60, 50)), ((80, 100), CAT[1:])]
+)
+def test_labels_on_the_stored_pixels_turn_with_the_picture(stated, expected):
+    picture("data/a.jpg", exif=exif(6))
+    dataset = load("a.xml", voc_xml(GOOD, size=stated))
+    assert (dataset.samples[0].size, rows(dataset)) == ((80, 100), [("cat", *expected)])
+
+
+def test_parts_are_not_objects():
+    part = "<part><name>hand</name><bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox></part>"  # noqa: E501
+    text = voc_xml((*GOOD, part, "<difficult>1</difficult>")).replace(
+        "</object>", part + "</object>"
+    )
+    dataset = load("a.xml", text)
+    assert (rows(dataset), dataset.samples[0].difficult.tolist()) == ([CAT], [True])
+
+
+def test_class_names_are_tidied():
+    dataset = load("a.xml", voc_xml(*[(name, *GOOD[1:]) for name in ("cat", "cat ", "Cat", "cat")]))
+    assert (dataset.classes, rows(dataset)) == (["cat"], [CAT] * 4)
+    assert kinds(dataset) == [("a.xml", "names differ only in case, joined")]
+
+
+@pytest.mark.parametrize("encoding", ["GB2312", "UTF-16", "UTF-8"])
+def test_xml_in_its_declared_encoding(encoding):
+    text = f'<?xml version="1.0" encoding="{encoding}"?>\r\n' + voc_xml(("猫", *GOOD[1:]))
+    bom = codecs.BOM_UTF8 if encoding == "UTF-8" else b""
+    assert load("a.xml", bom + text.encode(encoding)).classes == ["猫"]
+
+
+@pytest.mark.parametrize(
+    "entities",
+    [
+        '<!ENTITY e SYSTEM "secret.txt">',
+        '<!ENTITY e0 "ha">'
+        + "".join(f'<!ENTITY e{i + 1 if i < 9 else ""} "{f"&e{i};" * 10}">' for i in range(10)),
+    ],
+    ids=["external", "expanding"],
+)
+def test_entities_are_refused(entities):
+    write("data/secret.txt", "secret")
+    with pytest.raises(MultiboxError, match=r"a\.xml.*(entit|broken XML)"):
+        load("a.xml", f"<!DOCTYPE annotation [{entities}]>" + voc_xml(("&e;", *GOOD[1:])))
+
+
+def test_every_broken_file_is_named(cli):
+    write("data/a.xml", voc_xml(GOOD)[:-5])
+    write("data/b.xml", "")
+    code, _, err = cli("train", "data")
+    assert code == 1 and err.count("\n") == 2
+    assert "a.xml: broken XML" in err and "b.xml: broken XML" in err
+
+
+def test_a_file_past_the_limit_is_refused_unread():
+    with write("data/l.csv", HEADER).open("r+b") as file:
+        file.truncate(2**30 + 1)
+    with pytest.raises(MultiboxError, match="limit of 1 GiB"):
+        load_dataset("data")
+
+
+def coco(categories, *annotations):
+    image = {"id": 0, "file_name": "a.jpg"}
+    boxes = [{"id": 0, "image_id": 0, "bbox": [10, 20, 40, 40], **more} for more in annotations]
+    return {"images": [image], "categories": categories, "annotations": boxes}
+
+
+def test_roboflows_parent_is_dropped_but_a_used_id_0_is_kept():
+    categories = [
+        {"id": 0, "name": "pets", "supercategory": "none"},
+        {"id": 4, "name": "cat", "supercategory": "pets"},
+    ]
+    dataset = load("l.json", coco(categories, {"category_id": 4, "iscrowd": 1, "area": 7}))
+    assert (dataset.classes, dataset.class_source_ids) == (["cat"], {"cat": 4})
+    assert (dataset.samples[0].crowd.tolist(), dataset.samples[0].area.tolist()) == ([True], [7])
+    assert load("l.json", coco(categories, {"category_id": 0})).classes == ["pets", "cat"]
+
+
+def test_background_is_no_class():
+    assert load(
+        "l.json", coco([{"id": 0, "name": "__background__"}, {"id": 1, "name": "cat"}])
+    ).classes == ["cat"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "1 0.3 0.5 0.4 0.5",
+        "\ufeff1 0.3 0.5 0.4 0.5\r\n\r\n",
+        "1\t0,3\t0,5\t0,4\t0,5",
+        "1,0.3,0.5,0.4,0.5",
+        "1.0 0.3 0.5 0.4 0.5 0.97",
+        "1 0.1 0.25 0.5 0.3 0.3 0.75",
+    ],
+)
+def test_yolo_rows(text):
+    write("data/classes.txt", "\ufeffdog\r\ncat\r\n\r\n")
+    dataset = load("a.txt", text)
+    assert (dataset.classes, rows(dataset)) == (["dog", "cat"], [CAT])
+
+
+def test_yolo_polygons_among_boxes_and_names_that_look_like_values():
+    write("data/data.yaml", "names: [no, 007]")
+    dataset = load("a.txt", "0 0.5 0.5 1.0004 1\n1 0.1 0.25 0.5 0.3 0.3 0.75\n")
+    assert (rows(dataset), dataset.problems) == ([("no", 0, 0, 100, 80), ("007", *CAT[1:])], [])
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("0 30 40 40 40", "pixels"),
+        ("1 0.5 0.5 0.1 0.1", "class 1"),
+        ("0 0.5 0.5", "4 numbers"),
+        ("My labels", "not a number"),
+    ],
+)
+def test_yolo_errors_name_file_and_line(row, message):
+    write("data/classes.txt", "cat")
+    with pytest.raises(MultiboxError, match=rf"a\.txt:2: .*{message}"):
+        load("a.txt", f"0 0.5 0.5 0.1 0.1\n{row}")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,100,80,cat,10,20,50,60",
+        "YMAX,Label,XMin,Image,yMin,x_max\n60,cat,10,a.jpg,20,50",
+        "\ufeff" + HEADER.replace("\n", "\r\n") + "\r\n,,,,,\r\na.jpg, cat ,10,20,50,60\r\n",
+        "My labels,,,,,\nExported in May\n\n" + HEADER + "a.jpg,cat,10,20,50,60",
+        "sep=;\n" + HEADER.replace(",", ";") + "a.jpg;cat;10,0;20;50,00;60",
+        HEADER.replace(",", "\t") + "a.jpg\tcat\t10\t20\t50\t60",
+        'ImageID,LabelName,XMin,XMax,YMin,YMax\na,cat,"0,1","0,5","0,25","0,75"',
+        "image,label,x_center,y_center,width,height\na.jpg,cat,30,40,40,40",
+        "label_name,bbox_x,bbox_y,bbox_width,bbox_height,image_name\ncat,10,20,40,40,a.jpg",
+    ],
+)
+def test_csv_as_people_save_it(text):
+    assert rows(load("l.csv", text)) == [CAT]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("filename,class,x,y,width,height\na.jpg,cat,30,40,40,40", "ambiguous"),
+        ("a.jpg,10,20,50,60,cat", "no header"),
+        (HEADER + 'a.jpg,cat,10,20,"1,024",60', ":2: 1,024 is ambiguous"),
+        (HEADER.replace(",", ";") + "a.jpg;cat;10;20;1.024;60", ":2: 1.024 is ambiguous"),
+        (HEADER + "a.jpg,cat,10,5,20,50,60", ":2: 7 cells"),
+        (HEADER + "a.jpg,cat,ten,20,50,60", ":2: 'ten' is not a number"),
+        ((HEADER + "a.jpg,café,10,20,50,60").encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_csv_that_would_need_a_guess(content, message):
+    with pytest.raises(MultiboxError, match=rf"l\.csv.*{message}"):
+        load("l.csv", content)
+
+
+def test_open_images_codes_become_names():
+    write("data/class-descriptions-boxable.csv", "/m/01yrx,cat\n")
+    dataset = load(
+        "boxes.csv",
+        "ImageID,LabelName,XMin,XMax,YMin,YMax,IsGroupOf\na,/m/01yrx,0.1,0.5,0.25,0.75,1",
+    )
+    assert (rows(dataset), dataset.samples[0].crowd.tolist()) == ([CAT], [True])
+
+
+LABELME = {
+    "shapes": [
+        {"label": "cat", "shape_type": kind, "points": points}
+        for kind, points in {
+            "rectangle": [[50, 60], [10, 20]],
+            "polygon": [[10, 30], [50, 20], [30, 60]],
+            "circle": [[30, 40], [42, 56]],
+            "point": [[1, 1]],
+            "line": [[1, 1], [9, 9]],
+        }.items()
+    ]
+}
+CVAT = """<annotations><image name="a.jpg" width="100" height="80">
+<box label="cat" xtl="10" ytl="20" xbr="50" ybr="60" rotation="90"/>
+<polygon label="cat" points="10,30;50,20;30,60"/><ellipse label="cat" cx="30" cy="40" rx="20" ry="20"/>
+<points label="cat" points="1,1"/><polyline label="cat" points="1,1;9,9"/><tag label="day"/>
+</image></annotations>"""  # noqa: E501
+
+
+@pytest.mark.parametrize(("name", "content"), [("a.json", LABELME), ("annotations.xml", CVAT)])
+def test_shapes_become_the_boxes_around_them(name, content):
+    dataset = load(name, content)
+    assert (rows(dataset), kinds(dataset)) == ([CAT] * 3, [(name, "point or line, left out")] * 2)
+
+
+SEEDS = {
+    "a.xml": voc_xml(GOOD, filename="a.jpg"),
+    "annotations.xml": CVAT,
+    "a.json": LABELME,
+    "l.json": coco([{"id": 1, "name": "cat"}], {"category_id": 1, "area": 5, "iscrowd": 0}),
+    "a.txt": "0 0.3 0.5 0.4 0.5\n0 0.1 0.25 0.5 0.3 0.3 0.75\n",
+    "data.yaml": "path: .\ntrain: .\nnc: 1\nnames: [cat]\n",
+    "l.csv": "filename,width,height,class,xmin,ymin,xmax,ymax\na.jpg,100,80,cat,10,20,50,60\n",
+}
+SPLICES = [
+    b"",
+    b"-",
+    b"1e999",
+    b"nan",
+    b"null",
+    b"[]",
+    b"{}",
+    b'""',
+    b'"',
+    b",",
+    b"\n",
+    b"\0",
+    b"\xff",
+    b"9" * 400,
+    b"<",
+    b"/",
+]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("name", SEEDS)
+def test_damaged_files_give_sound_boxes_or_a_message(name):
+    rng = random.Random(0)
+    if name == "data.yaml":
+        write("data/a.txt", SEEDS["a.txt"])
+    clean, loaded = write(f"data/{name}", SEEDS[name]).read_bytes(), 0
+    for _ in range(400):
+        start = rng.randrange(len(clean))
+        try:
+            dataset = load(
+                name, clean[:start] + rng.choice(SPLICES) + clean[start + rng.randrange(5) :]
+            )
+        except MultiboxError as error:
+            assert "data" in str(error)
+            continue
+        loaded += 1
+        for sample in dataset.samples:
+            assert (sample.xyxy[:, 2:] > sample.xyxy[:, :2]).all()
+            assert (sample.xyxy >= 0).all() and (sample.xyxy[:, 2:] <= sample.size).all()
+    assert loaded

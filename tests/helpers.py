@@ -1,0 +1,131 @@
+"""Small inputs, made on the spot."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageDraw
+
+from multibox.core.detections import Detections
+from multibox.data.dataset import Sample
+from multibox.training.targets import Targets
+
+
+def write(path, content):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = content if isinstance(content, str | bytes) else json.dumps(content)
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def picture(path, size=(100, 80), **options):
+    """Noise that differs from one path to the next."""
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    pixels = np.random.default_rng(list(str(path).encode())).integers(0, 256, (8, 8, 3), np.uint8)
+    Image.fromarray(pixels).resize(size).save(path, **options)
+    return path
+
+
+def exif(orientation):
+    tags = Image.Exif()
+    tags[0x0112] = orientation
+    return tags
+
+
+def voc_xml(*objects, size=(100, 80), filename=None):
+    """Each object is a name and four numbers, and then perhaps more XML."""
+    parts = [f"<filename>{filename}</filename>"] if filename else []
+    if size:
+        parts.append(f"<size><width>{size[0]}</width><height>{size[1]}</height></size>")
+    for name, x0, y0, x1, y1, *more in objects:
+        box = f"<xmin>{x0}</xmin><ymin>{y0}</ymin><xmax>{x1}</xmax><ymax>{y1}</ymax>"
+        parts.append(f"<object><name>{name}</name>{''.join(more)}<bndbox>{box}</bndbox></object>")
+    return "<annotation>\n" + "\n".join(parts) + "\n</annotation>"
+
+
+def boxes_of(dataset, split=None):
+    """By picture name, rows of class name and corners."""
+    return {
+        sample.name: [
+            (dataset.classes[i], *box)
+            for i, box in zip(sample.class_id, sample.xyxy.round(3).tolist(), strict=True)
+        ]
+        for sample in (dataset.splits[split] if split else dataset.samples)
+    }
+
+
+def kinds(dataset):
+    return sorted((problem.file.name, problem.kind) for problem in dataset.problems)
+
+
+def sample(boxes=(), ids=None, difficult=None, crowd=None, size=(1000, 1000)):
+    xyxy = np.array(boxes, float).reshape(-1, 4)
+    made = Sample.from_boxes(
+        Path("x.jpg"), "x.jpg", size, xyxy, np.array(ids or [0] * len(xyxy), int)
+    )
+    made.difficult[:], made.crowd[:] = difficult or False, crowd or False
+    return made
+
+
+def found(*rows, classes=("a", "b")):
+    """Each row is four corners, a confidence and a class id."""
+    table = np.array(rows, float).reshape(-1, 6)
+    return Detections(table[:, :4], table[:, 4], table[:, 5].astype(int), classes)
+
+
+def targets(*pictures):
+    """Each picture is a list of corners as fractions. All objects are of class 0."""
+    boxes = torch.zeros(len(pictures), max(1, *map(len, pictures)), 4)
+    valid = torch.zeros(boxes.shape[:2], dtype=torch.bool)
+    for index, rows in enumerate(pictures):
+        boxes[index, : len(rows)] = torch.as_tensor(rows).reshape(-1, 4)
+        valid[index, : len(rows)] = True
+    return Targets(boxes, torch.zeros_like(valid).long(), valid, torch.zeros_like(valid))
+
+
+def random_boxes(count, smallest=0.05, largest=0.5):
+    size = smallest + (largest - smallest) * torch.rand(count, 2)
+    low = torch.rand(count, 2) * (1 - size)
+    return torch.cat([low, low + size], dim=1)
+
+
+def shapes_picture(rng, size=(200, 120)):
+    """A picture, and rows of class id and corners. One rectangle lies in each half."""
+    width, height = size
+    image = Image.fromarray(rng.integers(90, 160, (height, width, 3), np.uint8))
+    rows = []
+    for half in range(2):
+        w, h, class_id = rng.integers(35, 70), rng.integers(30, 70), int(rng.integers(2))
+        x, y = half * width // 2 + rng.integers(0, width // 2 - w), rng.integers(0, height - h)
+        ImageDraw.Draw(image).rectangle((x, y, x + w - 1, y + h - 1), ("red", "blue")[class_id])
+        rows.append((class_id, x, y, x + w, y + h))
+    return image, rows
+
+
+def shapes_dataset(root, names=("red", "blue"), **splits):
+    rng = np.random.default_rng(0)
+    write(root / "data.yaml", {"names": names, **{s: f"images/{s}" for s in splits}})
+    for split, count in splits.items():
+        (root / "images" / split).mkdir(parents=True)
+        for index in range(count):
+            image, rows = shapes_picture(rng)
+            image.save(root / "images" / split / f"{split}{index}.png")
+            lines = (
+                f"{c} {(x0 + x1) / 400} {(y0 + y1) / 240} {(x1 - x0) / 200} {(y1 - y0) / 120}\n"
+                for c, x0, y0, x1, y1 in rows
+            )
+            write(root / "labels" / split / f"{split}{index}.txt", "".join(lines))
+    return root
+
+
+def snapshot(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def python(*arguments):
+    return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)

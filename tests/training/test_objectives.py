@@ -1,0 +1,125 @@
+import math
+
+import pytest
+import torch
+from helpers import random_boxes, targets
+from torchvision.ops import box_convert, box_iou
+
+from multibox.model.network import Raw
+from multibox.training.losses import (
+    OBJECTIVES,
+    mine_hard_negatives,
+    multibox_loss,
+    task_aligned_loss,
+)
+from multibox.training.matching import match_by_overlap, match_task_aligned
+
+SIZE = (100, 100)
+
+
+def priors_at(corners):
+    boxes = box_convert(torch.as_tensor(corners), "xyxy", "cxcywh")
+    return torch.cat([boxes, torch.tensor([0.1, 0.1, 0.2, 0.2]).expand_as(boxes)], dim=1)
+
+
+def slow_matching(objects, defaults):
+    matched = [-1] * len(defaults)
+    overlap = box_iou(objects, defaults).tolist()
+    pairs = [(-value, i, j) for i, row in enumerate(overlap) for j, value in enumerate(row)]
+    for _, i, j in sorted(pairs):
+        if i not in matched and matched[j] == -1:
+            matched[j] = i
+    for value, i, j in sorted(pairs):
+        if matched[j] == -1 and -value >= 0.5:
+            matched[j] = i
+    return matched
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_matching_agrees_with_the_obvious_version(seed):
+    torch.manual_seed(seed)
+    defaults = random_boxes(30, 0.2, 0.7)
+    pictures = [random_boxes(count, 0.2, 0.7) for count in (0, 1, 6, 25, 40)]
+    matched = match_by_overlap(targets(*pictures), priors_at(defaults))
+    assert matched.tolist() == [slow_matching(objects, defaults) for objects in pictures]
+
+
+def test_two_objects_that_want_one_box_each_get_one():
+    defaults = [[0.0, 0, 0.4, 0.4], [0.2, 0.2, 0.6, 0.6], [0.7, 0.7, 1, 1]]
+    objects = targets([[0.05, 0.05, 0.4, 0.4], [0.0, 0, 0.4, 0.38]])
+    assert match_by_overlap(objects, priors_at(defaults)).tolist() == [[1, 0, -1]]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_mining_agrees_with_the_obvious_version(seed):
+    torch.manual_seed(seed)
+    loss = torch.rand(4, 50)
+    positive = torch.rand(4, 50) < torch.tensor([[0], [0.05], [0.15], [0.6]])
+    mined = mine_hard_negatives(loss, positive, ~positive)
+    for values, taken, result in zip(loss, positive, mined, strict=True):
+        worst = sorted((i for i in range(50) if not taken[i]), key=lambda i: -values[i])
+        assert set(result.nonzero()[:, 0].tolist()) == set(worst[: 3 * max(taken.sum(), 1)])
+
+
+def strip(count):
+    return priors_at([[i / count, 0, (i + 1) / count, 1] for i in range(count)])
+
+
+def test_the_multibox_loss_on_paper():
+    odds = torch.tensor([[3.0, 1, 1, 3, 7, 0.5]])
+    logits = torch.stack([torch.zeros(1, 6), odds.log()], dim=-1)
+    offsets = torch.tensor([0.5, 0, -3, 0]).expand(1, 6, 4)
+    loss = multibox_loss(Raw(offsets, logits), strip(6), targets([[0, 0, 1 / 6, 1.0]]), SIZE)
+    # The positive scores 3/4. The worst three negatives leave background 1/8, 1/4 and 1/2.
+    assert loss.conf == pytest.approx(math.log(4 / 3 * 8 * 4 * 2))
+    assert loss.loc == pytest.approx(0.5**2 / 2 + 3 - 0.5, abs=1e-5)
+
+
+def test_the_task_aligned_loss_on_paper():
+    raw = Raw(torch.zeros(1, 2, 4), torch.zeros(1, 2, 1))
+    loss = task_aligned_loss(raw, strip(2), targets([[0, 0, 0.4, 1.0]]), SIZE)
+    # One positive with IoU 0.8, one negative, and both score 1/2.
+    assert loss.conf == pytest.approx(math.log(2) * (0.3**2 + 0.5**2))
+    assert loss.loc == pytest.approx(2 * 0.2 * 0.8, abs=1e-5)
+
+
+@pytest.mark.parametrize("scores", OBJECTIVES)
+def test_pictures_with_no_objects_still_teach(scores):
+    logits = torch.zeros(2, 10, 2, requires_grad=True)
+    loss = OBJECTIVES[scores](Raw(torch.zeros(2, 10, 4), logits), strip(10), targets([], []), SIZE)
+    (loss.conf + loss.loc).backward()
+    assert loss.loc == 0 < loss.conf < math.inf
+    assert logits.grad.any(dim=-1).sum(dim=1).tolist() == [3 if scores == "softmax" else 10] * 2
+
+
+@pytest.mark.parametrize("scores", OBJECTIVES)
+def test_a_crowd_is_neither_positive_nor_negative(scores):
+    crowd = targets([[0, 0, 0.8, 1.0]])
+    crowd = crowd._replace(valid=crowd.crowd, crowd=crowd.valid)
+    loss = OBJECTIVES[scores](
+        Raw(torch.zeros(1, 10, 4), torch.zeros(1, 10, 2)), strip(10), crowd, SIZE
+    )
+    assert (loss.matched == -1).all()
+    assert loss.negative.tolist() == [[False] * 8 + [True] * 2]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_task_aligned_matching_agrees_with_the_obvious_version(seed):
+    torch.manual_seed(seed)
+    objects, priors = random_boxes(4, 0.3, 0.7), priors_at(random_boxes(150))
+    boxes, scores = random_boxes(150, 0.6, 0.9), torch.rand(150)
+    overlap, owner = box_iou(objects, boxes), {}
+    fitness = scores**0.5 * overlap**6
+    for i, (x0, y0, x1, y1) in enumerate(objects):
+        inside = [j for j, (x, y, *_) in enumerate(priors) if x0 < x < x1 and y0 < y < y1]
+        for j in sorted(inside, key=lambda j: -fitness[i, j])[:10]:
+            if j not in owner or overlap[i, j] > overlap[owner[j], j]:
+                owner[j] = i
+    matched, quality = match_task_aligned(
+        targets(objects), priors, boxes[None], scores[None, :, None], SIZE
+    )
+    assert matched[0].tolist() == [owner.get(j, -1) for j in range(150)]
+    for j, i in owner.items():
+        own = [k for k in owner if owner[k] == i]
+        expected = fitness[i, j] / fitness[i, own].max() * overlap[i, own].max()
+        assert quality[0, j] == pytest.approx(expected.item(), rel=1e-3, abs=1e-6)

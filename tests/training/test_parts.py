@@ -1,0 +1,106 @@
+from itertools import islice
+
+import numpy as np
+import pytest
+import torch
+from helpers import sample
+from msgspec.structs import replace
+
+from multibox import load_dataset
+from multibox.core.catalog import DESIGNS
+from multibox.core.train_options import TrainOptions
+from multibox.model.files import load_model
+from multibox.model.network import SSD
+from multibox.training.freezing import freeze
+from multibox.training.loader import Loader, shuffled_batches
+from multibox.training.optimizers import orthogonalise
+from multibox.training.planning import choose_recipe, choose_size
+from multibox.training.starting import carry_over
+from multibox.training.team import Team
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("name", ["lite", "ssd300-pool6"])
+def test_score_rows_are_carried_over_by_name(name):
+    spec = replace(DESIGNS[name], size=(64, 64))
+    old = SSD(replace(spec, classes=("cat", "dog"))).eval()
+    new = SSD(replace(spec, classes=("Dog", "fox"))).eval()
+    assert carry_over(old, new) == 1
+    images, first = torch.rand(1, 3, 64, 64) * 255, spec.first_class
+    before, after = old(images), new(images)
+    torch.testing.assert_close(after.offsets, before.offsets)
+    torch.testing.assert_close(after.logits[..., :first], before.logits[..., :first])
+    torch.testing.assert_close(after.logits[..., first], before.logits[..., first + 1])
+    torch.testing.assert_close(
+        after.logits[..., first + 1], before.logits[..., first:].mean(-1), atol=1e-4, rtol=1e-5
+    )
+
+
+def test_freezing_changes_no_output_and_no_stored_weight():
+    network, images = load_model("lite").network, torch.rand(1, 3, 64, 64) * 255
+    expected, stored = network(images), {k: v.clone() for k, v in network.state_dict().items()}
+    freeze(network, 8)
+    assert not network.features.backbone.conv_stem.weight.requires_grad
+    assert network.features.backbone.blocks[3][0].pw_exp.conv.weight.requires_grad
+    torch.testing.assert_close(network.eval()(images), expected, atol=1e-3, rtol=1e-3)
+    torch.testing.assert_close(network.state_dict(), stored, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(16, 48), (48, 16)])
+def test_orthogonalising_agrees_with_the_svd(shape):
+    torch.manual_seed(0)
+    matrix = torch.randn(shape)
+    u, _, v = torch.linalg.svd(matrix, full_matrices=False)
+    assert torch.linalg.matrix_norm(orthogonalise(matrix) - u @ v, 2) < 0.35
+
+
+def test_batches_cover_each_epoch_and_resume_anywhere():
+    batches = list(islice(shuffled_batches(5, 4, seed=1, first=0), 10))
+    assert np.sort(np.reshape(batches, (8, 5))).tolist() == [[0, 1, 2, 3, 4]] * 8
+    assert list(islice(shuffled_batches(5, 4, seed=1, first=3), 7)) == batches[3:]
+
+
+def test_the_cache_is_bounded_and_changes_nothing(shapes, monkeypatch):
+    from multibox.training import loader
+
+    samples, reads = load_dataset(shapes).splits["val"], []
+    read = loader.read_picture
+    monkeypatch.setattr(loader, "read_picture", lambda *args: reads.append(1) or read(*args))
+    small = Loader(samples, (40, 30), cache_bytes=5 * 40 * 30 * 3)
+    [(first, _)], [(second, _)] = (small.batches([range(12)]) for _ in range(2))
+    assert torch.equal(first, second)
+    assert len(reads) == 12 + 7
+
+
+def test_the_papers_recipe():
+    recipe = choose_recipe(DESIGNS["ssd300"], 5000, Team(CPU), TrainOptions(paper=True))
+    assert recipe.epochs * 5000 / recipe.batch == 60_000
+    assert (recipe.batch, recipe.optimizer, recipe.weight_decay, recipe.frozen_stride) == (
+        32,
+        "sgd",
+        5e-4,
+        0,
+    )
+    rates = [recipe.rate_at(step / 60_000) for step in (1000, 39_999, 40_001, 50_001)]
+    assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-5])
+
+
+def test_the_input_grows_to_its_full_size():
+    recipe = choose_recipe(DESIGNS["lite"], 5000, Team(CPU), TrainOptions())
+    sides = [recipe.size_at(p, (320, 320))[0] for p in (0, 0.3, 0.5, 0.7, 0.8, 1)]
+    assert sides == [192, 224, 256, 288, 320, 320]
+
+
+@pytest.mark.parametrize(
+    ("picture", "side", "expected"),
+    [
+        ((640, 480), 100, (320, 320)),
+        ((1000, 1000), 10, (448, 448)),
+        ((1920, 1080), 300, (416, 256)),
+    ],
+)
+def test_the_size_suits_the_data(picture, side, expected):
+    samples = [sample([[0, 0, side, side]], size=picture)]
+    assert choose_size(DESIGNS["lite"], samples, CPU) == expected
+    assert choose_size(DESIGNS["ssd300"], samples, CPU) == (300, 300)

@@ -1,0 +1,203 @@
+import csv
+import errno
+import json
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import picture, python, shapes_dataset, snapshot, voc_xml, write
+from safetensors.torch import load_file
+
+import multibox
+from multibox.training import loop
+from multibox.training.learner import Learner
+from multibox.training.run_folder import RunFolder
+
+QUICK = {"size": 64, "device": "cpu"}
+
+
+def log_of(run):
+    with (Path(run) / "metrics.csv").open() as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.fixture
+def tiny():
+    return shapes_dataset(Path("tiny"), train=8, val=3)
+
+
+@pytest.fixture
+def no_report(monkeypatch):
+    monkeypatch.setattr("multibox.workflows.train._export_and_report", lambda *_: None)
+
+
+def test_a_run_learns_and_leaves_its_files(shapes, shapes_run):
+    assert {path.name for path in shapes_run.iterdir()} == {
+        "best.safetensors", "last.safetensors", "best.onnx", "metrics.csv", "curves.png",
+        "samples.jpg", "report.html", "data.json",
+    }  # fmt: skip
+    scores, detector = multibox.evaluate(shapes, shapes_run), multibox.Detector(shapes_run)
+    assert scores.voc07_map > 0.9
+    best = max(float(row["voc_map"] or 0) for row in log_of(shapes_run))
+    assert scores.voc_map == pytest.approx(best, abs=0.002)
+    assert detector.score == pytest.approx(scores.best_threshold, abs=0.011)
+
+
+def test_a_finished_run_is_never_overwritten(cli, shapes, shapes_run):
+    before = snapshot(shapes_run)
+    code, _, err = cli("train", shapes, "--out", shapes_run)
+    assert code == 1 and "already holds files" in err
+    assert cli("train", shapes, "--out", shapes_run, "--resume").code == 0
+    assert cli("train", shapes, "--out", shapes, "--resume").code == 1
+    assert snapshot(shapes_run) == before
+
+
+def test_resuming_after_kill_9_gives_the_same_weights(tiny, no_report):
+    options = ["--epochs", "16", "--size", "64", "--batch", "4", "--seed", "3", "--device", "cpu"]
+    command = [sys.executable, "-m", "multibox", "train", tiny, "--out", "broken", *options]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        while process.poll() is None and not (
+            Path("broken/metrics.csv").exists() and len(log_of("broken")) > 4
+        ):
+            time.sleep(0.01)
+        process.kill()
+    assert 0 < RunFolder(Path("broken")).load()[1].progress < 1
+    multibox.train(tiny, out="broken", resume=True, device="cpu")
+    multibox.train(tiny, out="whole", epochs=16, batch=4, seed=3, **QUICK)
+    for name in ("last.safetensors", "best.safetensors"):
+        torch.testing.assert_close(
+            load_file(f"broken/{name}"), load_file(f"whole/{name}"), atol=0, rtol=0
+        )
+    assert [row["epoch"] for row in log_of("broken")] == [row["epoch"] for row in log_of("whole")]
+
+
+def test_ctrl_c_and_a_full_disk_leave_a_checkpoint(cli, tiny, monkeypatch, no_report):
+    step, write_bytes = Learner.step, Path.write_bytes
+
+    def interrupted(self, pixels, targets, number, progress):
+        if number == 4:
+            raise KeyboardInterrupt
+        return step(self, pixels, targets, number, progress)
+
+    def full(path, content):
+        if "checkpoint" in path.name:
+            write_bytes(path, content[:100])
+            raise OSError(errno.ENOSPC, "No space left on device")
+        return write_bytes(path, content)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "step", interrupted)
+        assert cli("train", tiny, "--epochs", 6, "--size", 64).code == 130
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "write_bytes", full)
+        assert "No space left" in cli("train", tiny, "--resume").err
+    assert RunFolder(Path("runs/tiny")).load()[1].step == 3
+    code, out, _ = cli("train", tiny, "--resume")
+    assert code == 0 and "multibox detect" in out
+    assert log_of("runs/tiny")[-1]["epoch"] == "6"
+
+
+def test_a_rate_far_too_high_stops_and_says_why(cli, tiny):
+    code, _, err = cli("train", tiny, "--epochs", 50, "--size", 64, "--rate", 5, "--out", "run")
+    assert code == 1 and "learning rate, 5, is too high" in err
+    tensors, state = RunFolder(Path("run")).load()
+    assert all(tensor.isfinite().all() for tensor in tensors.values())
+    assert state.progress < 0.5
+    picture(next(tiny.rglob("train0.png")).with_name("new.png"))
+    assert "other pictures" in cli("train", tiny, "--out", "run", "--resume").err
+
+
+def test_a_timed_run_fits_its_whole_schedule_in(tiny, monkeypatch, no_report):
+    clock = iter(range(10**6))
+    fake = type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
+    monkeypatch.setattr(loop, "time", fake)
+    monkeypatch.setattr("multibox.workflows.train.time", fake)
+    last = log_of(multibox.train(tiny, seconds=100, **QUICK))[-1]
+    assert 70 < float(last["seconds"]) < 100
+    assert float(last["rate"]) < 1e-4 and last["voc_map"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"batch": 4},
+        {"batch": 1, "size": 96},
+        {"objective": "multibox"},
+        {"model": "ssd300-pool6", "init": "random", "objective": "aligned"},
+        {"model": "ssd300-pool6", "init": "random", "paper": True},
+        {"model": "base", "backbone": "resnet18", "init": "random"},
+    ],
+    ids=str,
+)
+def test_awkward_data_trains(options, no_report):
+    """Five pictures, one class, no split, 150 objects in one and none in another."""
+    crowded = [
+        ("dot", 6 * (i % 15) + 1, 7 * (i // 15) + 1, 6 * (i % 15) + 5, 7 * (i // 15) + 5)
+        for i in range(150)
+    ]
+    hard = [("dot", 10, 10, 60, 60, "<difficult>1</difficult>")]
+    for index, objects in enumerate([crowded, crowded, [], hard, hard]):
+        picture(f"odd/{index}.jpg")
+        write(f"odd/{index}.xml", voc_xml(*objects))
+    run = multibox.train("odd", epochs=2, **QUICK | options)
+    assert all(0 < float(row["conf_loss"]) < np.inf for row in log_of(run))
+    record = multibox.info(run).training
+    assert (record.train_pictures, record.val_pictures) == (4, 1)
+    assert len(json.loads((run / "data.json").read_text())["validation"]) == 1
+    scores = multibox.evaluate("odd", multibox.Detector(run, runtime="torch"))
+    assert (scores.split, scores.pictures) == ("val", 1)
+
+
+def test_the_test_split_never_picks_the_best_epoch(no_report):
+    data = shapes_dataset(Path("data"), train=10, test=4)
+    run = multibox.train(data, epochs=1, **QUICK)
+    assert all(
+        name.startswith("train")
+        for name in json.loads((run / "data.json").read_text())["validation"]
+    )
+
+
+def test_two_processes_train_one_model(shapes_run):
+    data = shapes_dataset(Path("data"), train=9, val=5)
+    result = python(
+        "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "multibox", "train", data,
+        "--model", shapes_run, "--epochs", 3, "--device", "cpu",
+    )  # fmt: skip
+    assert result.returncode == 0, result.stderr
+    assert result.stderr.count("in 2 processes") == 1
+    # Five pictures do not share out evenly. One counted twice or never would move the score.
+    scores = multibox.evaluate(data, multibox.Detector("runs/data", runtime="torch"))
+    assert scores.voc_map > 0.5
+    assert multibox.info("runs/data").training.scores["voc_map"] == pytest.approx(scores.voc_map)
+    assert multibox.info("runs/data").score_threshold == scores.best_threshold
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--epochs", 2, "--time", "5m"], "not both"),
+        (["--time", "5"], "with a unit"),
+        (["--size", "big"], "320 or 480x288"),
+        (["--size", 8], "from 32"),
+        (["--batch", 1, "--size", 64], "--size 96"),
+        (["--epochs", 0], "above 0"),
+        (["-m", "ssd300", "--backbone", "resnet18"], "VGG16"),
+        (["--device", "abacus"], "--device cpu"),
+    ],
+)
+def test_mistaken_options_leave_no_run(cli, tiny, arguments, message):
+    code, _, err = cli("train", tiny, *arguments)
+    assert code == 1 and message in err
+    assert not Path("runs").exists()
+
+
+def test_training_runs_the_checks_first(cli, tiny):
+    shutil.rmtree(tiny / "images")
+    assert cli("train", tiny).code == 1
+    assert not Path("runs").exists()
