@@ -44,7 +44,7 @@ def lite(folder):
         "multibox lite": partial(detector, PIXELS),
         "torchvision SSDLite": partial(call_torchvision, ssdlite.eval()),
     }
-    if ultralytics := ultralytics_or_none():
+    if ultralytics := ultralytics_or_none(folder):
         options = {"imgsz": 320, "conf": NOTHING_PASSES, "verbose": False, "device": "cpu"}
         threads, yolo = torch.get_num_threads(), ultralytics.YOLO("yolo26n.yaml")
         yolo.save(folder / "yolo26n.pt")

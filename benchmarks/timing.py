@@ -55,10 +55,12 @@ def measured(*arguments, cwd=None):
     return seconds, peak / (1e6 if platform.system() == "Darwin" else 1e6 / 1024)
 
 
-def ultralytics_or_none():
+def ultralytics_or_none(folder):
+    os.environ["YOLO_CONFIG_DIR"] = str(folder)
     try:
         import ultralytics
     except ModuleNotFoundError:
         print("Ultralytics is not installed, so it is left out.")
         return None
+    (ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()  # Or it would download one.
     return ultralytics

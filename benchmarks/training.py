@@ -133,7 +133,7 @@ def lite(data, folder, batch=16):
         "multibox lite, nothing frozen": ours("lite", data, batch, frozen_stride=0),
         "torchvision SSDLite": torchvision(detection.ssdlite320_mobilenet_v3_large, data, batch),
     }
-    if ultralytics := ultralytics_or_none():
+    if ultralytics := ultralytics_or_none(folder):
         jobs["YOLO26n"] = yolo(ultralytics, data, batch, folder)
     print_ratios(f"A training step on {DEVICE}, 320 px, batch {batch}", in_turns(jobs, 6), batch)
 

@@ -268,3 +268,10 @@ def test_real_data_sets_load_with_no_option(shared, name, splits, problems):
     dataset = load_dataset(shared / name)
     assert {split: len(samples) for split, samples in dataset.splits.items()} == splits
     assert len(dataset.problems) == problems
+
+
+def test_runs_inside_the_data_folder_are_not_data(cli, monkeypatch):
+    monkeypatch.chdir(build({"labels.csv": table("a.jpg"), "a.jpg": None}))
+    assert cli("detect", ".", "--score", 0.01, "--csv", "--save-labels", "voc").code == 0
+    dataset = load_dataset(".")
+    assert (boxes_of(dataset), dataset.problems) == ({"a.jpg": [CAT]}, [])

@@ -8,35 +8,10 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from helpers import write
+from helpers import film, write
 
 from multibox import Detector, detect
 from multibox.media.video import VideoReader, without_secrets
-
-
-def film(path, times, base, size=(64, 48), codec="libx264", sound=None, rotation=0):
-    """Dark, with a white top left corner."""
-    pixels = np.full((size[1], size[0], 3), (10, 20, 90), np.uint8)
-    pixels[:16, :16] = 255
-    with av.open(str(path), "w") as out:
-        stream = out.add_stream(codec, Fraction(30000, 1001), width=size[0], height=size[1])
-        stream.options = {"bf": "0"}  # With B-frames, the file would misstate a variable duration.
-        stream.pix_fmt = "yuv444p" if size[0] % 2 else "yuv420p"
-        stream.time_base = stream.codec_context.time_base = base
-        if rotation:
-            stream.set_display_rotation(rotation)
-        audio = out.add_stream(sound, 48_000, layout="mono") if sound else None
-        for pts in times:
-            frame = av.VideoFrame.from_ndarray(pixels, format="rgb24")
-            frame.pts, frame.time_base = pts, base
-            out.mux(stream.encode(frame))
-        out.mux(stream.encode())
-        if audio:
-            tone = (8000 * np.sin(np.arange(24_000) / 10)).astype(np.int16)
-            frame = av.AudioFrame.from_ndarray(tone[None], layout="mono")
-            frame.sample_rate, frame.pts = 48_000, 0
-            out.mux([*audio.encode(frame), *audio.encode()])
-    return path
 
 
 def facts(path):

@@ -14,7 +14,7 @@ from multibox.core.files import free_path
 from multibox.core.progress import log
 
 if TYPE_CHECKING:
-    from multibox.inference.detector import Result
+    from multibox.inference.result import Result
 
 
 def detect(

@@ -1,5 +1,6 @@
 """The `multibox` command. A user's mistake ends in a short message, never in a traceback."""
 
+import io
 import logging
 import sys
 from collections.abc import Callable
@@ -58,6 +59,8 @@ class _Handler(logging.Handler):
 
 def main() -> None:
     """The entry point."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the console.
     log.handlers, log.propagate = [_Handler()], False
     log.setLevel(logging.INFO)
     # timm warns that the classifier of a backbone goes unused, which is the point.

@@ -15,6 +15,7 @@ MAX_TEXT_BYTES = 1 << 30
 MAX_FILES = 2_000_000
 StrPath = str | os.PathLike[str]
 
+_RUN_FILES = frozenset({"detections.jsonl", "data.json"})
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _UNSAFE_IN_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[.\s]+|[.\s]+$')
 _RESERVED_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -47,17 +48,20 @@ def parse_json(text: str, path: Path, hook: Callable[[Any], Any] | None = None) 
 
 
 def walk(root: Path) -> Iterator[Path]:
-    """Every file below `root` in a fixed order, but for hidden ones and what macOS leaves."""
+    """Every file below `root` in a fixed order, but for hidden ones and our own runs."""
     seen, files = set(), 0
     for folder, folders, names in os.walk(root, followlinks=True):
-        if (real := os.path.realpath(folder)) in seen:
+        parent, real = Path(folder), os.path.realpath(folder)
+        is_run = (
+            parent != root and parent.parent.name == "runs" and not _RUN_FILES.isdisjoint(names)
+        )
+        if is_run or real in seen:
             folders.clear()
             continue
         seen.add(real)
         if (files := files + len(names)) > MAX_FILES:
             raise MultiboxError(f"{root}: more than {MAX_FILES:,} files. Name a smaller folder.")
         folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "__MACOSX")
-        parent = Path(folder)
         yield from (parent / name for name in sorted(names) if not name.startswith("."))
 
 

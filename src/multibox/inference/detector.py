@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
 from itertools import groupby, islice
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -19,45 +18,19 @@ from multibox.core.spec import Size
 from multibox.core.threads import cores, map_ahead
 from multibox.inference.choosing import RuntimeName, open_runtime
 from multibox.inference.merging import suppress
+from multibox.inference.result import Result
 from multibox.inference.runtime import Runtime
 from multibox.inference.sources import Source, find_sources
 from multibox.inference.tiling import merge_tiles, tile_windows
 from multibox.media.images import array_rgb, read_picture, upright_rgb
 from multibox.media.resize import stretch
-from multibox.media.video import Frame, VideoReader
+from multibox.media.video import VideoReader
 
 T = TypeVar("T")
 PictureLike = StrPath | Image.Image | Pixels
 
 TILE_ZOOM = 1.5
 """A default tile is this many inputs wide, about the size of the photos that models learn from."""
-
-
-@dataclass(frozen=True, eq=False)
-class Result:
-    """The detections in one picture or frame, whose upright width and height are `size`."""
-
-    source: Source
-    size: Size
-    detections: Detections
-    frame: Frame | None = None
-
-    @property
-    def image(self) -> Image.Image:
-        """The whole picture, upright. A file is decoded again."""
-        if self.frame:
-            return Image.fromarray(self.frame.pixels)
-        return read_picture(Path(self.source.address)).image
-
-    def to_json(self) -> dict[str, Any]:
-        """A line of `multibox detect --json`."""
-        return {
-            "source": str(self.source),
-            **({"frame": self.frame.number} if self.frame else {}),
-            "width": self.size[0],
-            "height": self.size[1],
-            "detections": self.detections.to_records(),
-        }
 
 
 class _Input(NamedTuple):

@@ -13,7 +13,7 @@ from PIL import Image
 
 from multibox.core.files import numbered, safe_name, spreadsheet_text
 from multibox.data.dataset import Dataset, Sample
-from multibox.inference.detector import Result
+from multibox.inference.result import Result
 from multibox.inference.sources import Source
 from multibox.media.video_writer import VideoWriter
 from multibox.report.drawing import draw

@@ -51,7 +51,8 @@ class Learner:
         if size not in self._priors:
             self._priors[size] = self.average.priors(size)
         images, targets = augment(pixels.to(device), targets.to(device), size, recipe.augmentation)
-        with self.autocast():
+        mixed = None if recipe.precision == "float32" else getattr(torch, recipe.precision)
+        with torch.autocast(device.type, mixed, enabled=mixed is not None):
             raw = self._parallel(images)
         loss = OBJECTIVES[self.network.spec.scores](raw, self._priors[size], targets, size)
         self._scaler.scale(loss.conf + loss.loc).backward()
@@ -59,14 +60,6 @@ class Learner:
         for average, current in self._averaged:
             average.lerp_(current, 1 / (1 + recipe.averaging * number))
         return torch.stack([loss.conf, loss.loc]).detach()
-
-    def autocast(self) -> torch.autocast:
-        """The recipe's precision."""
-        precision = self.recipe.precision
-        mixed = precision != "float32"
-        return torch.autocast(
-            self.team.device.type, getattr(torch, precision) if mixed else None, enabled=mixed
-        )
 
     def weight_norm(self) -> float:
         """The length of all learning filters together."""

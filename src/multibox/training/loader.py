@@ -1,9 +1,7 @@
 """Batches of pictures: decoded once where they fit in the cache, and on threads where not."""
 
-from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import count, islice
+from itertools import chain, count, islice, tee
 
 import numpy as np
 import torch
@@ -11,11 +9,12 @@ from torch import Tensor
 
 from multibox.core.boxes import Pixels
 from multibox.core.spec import Size
+from multibox.core.threads import map_ahead
 from multibox.data.dataset import Sample
 from multibox.media.images import read_picture
 from multibox.media.resize import stretch
 
-BATCHES_AHEAD = 2
+PICTURES_AHEAD = 64
 DETAIL = 1.25
 """Pictures are kept this much larger than the input where all fit, so that patches stay sharp."""
 
@@ -49,17 +48,12 @@ class Loader:
 
     def batches(self, indices: Iterable[Sequence[int]]) -> Iterator[tuple[Tensor, list[Sample]]]:
         """For each list of indices, uint8 `[batch, 3, height, width]` and the samples."""
-        waiting: deque[tuple[Sequence[int], list[Future[Pixels]]]] = deque()
-        upcoming = iter(indices)
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            while True:
-                for batch in islice(upcoming, BATCHES_AHEAD - len(waiting)):
-                    waiting.append((batch, [pool.submit(self._pixels, i) for i in batch]))
-                if not waiting:
-                    return
-                batch, jobs = waiting.popleft()
-                pixels = torch.from_numpy(np.stack([job.result() for job in jobs]))
-                yield pixels.permute(0, 3, 1, 2), [self.samples[i] for i in batch]
+        batches, upcoming = tee(indices)
+        threads = torch.get_num_threads()
+        pictures = map_ahead(self._pixels, chain.from_iterable(upcoming), threads, PICTURES_AHEAD)
+        for batch in batches:
+            pixels = torch.from_numpy(np.stack(list(islice(pictures, len(batch)))))
+            yield pixels.permute(0, 3, 1, 2), [self.samples[i] for i in batch]
 
     def _pixels(self, index: int) -> Pixels:
         cacheable = index < len(self._cache)

@@ -27,7 +27,7 @@ class Muon(Optimizer):
     def step(self, closure: None = None) -> None:  # type: ignore[override]
         """One update."""
         for group in self.param_groups:
-            for weight in group["params"]:
+            for weight in (w for w in group["params"] if w.grad is not None):
                 state = self.state[weight]
                 if not state:
                     state["momentum"] = torch.zeros_like(weight)

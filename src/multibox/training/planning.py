@@ -75,10 +75,10 @@ def choose_recipe(spec: ModelSpec, pictures: int, team: Team, options: TrainOpti
             batch=(32 if light or not on_cpu else 8) * team.size if large else 8,
             optimizer="muon" if light else "adamw",
             rate=(1e-2 if large else 5e-3) if light else 1e-3,
-            backbone_rate=0.03 if light else 0.2,
+            backbone_rate=(0.03 if large else 0.05) if light else 0.2,
             weight_decay=0.05,
             frozen_stride=8 if on_cpu else 0,
-            first_scale=0.6 if on_cpu else 1.0,
+            first_scale=(0.6 if large else 0.7) if on_cpu else 1.0,
             augmentation=STRONG if large else GENTLE,
         )
     else:

@@ -10,7 +10,8 @@ from multibox.core.files import StrPath, free_path
 from multibox.core.locate import SAMPLE_PHOTO
 from multibox.core.progress import log, progress_bar
 from multibox.core.threads import map_ahead
-from multibox.inference.detector import Detector, Result
+from multibox.inference.detector import Detector
+from multibox.inference.result import Result
 from multibox.inference.sources import Source, find_sources
 from multibox.report.outputs import Outputs
 

@@ -1,0 +1,57 @@
+"""Runs the manual's examples, in a folder that holds the files which they name."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import pytest
+import typer
+from helpers import film, shapes_dataset
+
+from multibox.cli.main import app
+from multibox.core.locate import SAMPLE_PHOTO
+from multibox.core.train_options import TrainOptions
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.fixture
+def _files(_own_folder, monkeypatch):
+    shapes_dataset(Path("cells"), train=8, val=4)
+    Path("photos").mkdir()
+    for name in ("street.jpg", "photos/one.jpg"):
+        shutil.copy(SAMPLE_PHOTO, name)
+    film("clip.mp4")
+    short = {"epochs": 1, "seconds": None, "size": (96, 64)}
+    monkeypatch.setattr(
+        "multibox.workflows.train.TrainOptions", lambda **asked: TrainOptions(**asked | short)
+    )
+
+
+@pytest.mark.usefixtures("_files")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_examples_run_and_links_lead_somewhere(page, cli, shapes_run):
+    text, names = page.read_text(encoding="utf-8"), {}
+    if "multibox train cells" not in text:
+        shutil.copytree(shapes_run, "runs/cells")
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
+        if language == "python":
+            exec(block, names)
+        for line in re.findall(r"(?:^|-m )multibox (.*)", block, re.MULTILINE):
+            command, *arguments = shlex.split(line, comments=True)
+            if language == "sh":
+                code, _, err = cli(command, *arguments)
+                assert code == 0, err
+            else:
+                typer.main.get_command(app).commands[command].make_context(command, arguments)
+    for link in re.findall(r"\]\(([^)#]+)", text):
+        assert (page.parent / link).exists()
+    for source in re.findall(r"`(\w+/\w+\.py)`", text):
+        assert (ROOT / "src/multibox" / source).exists() or (ROOT / source).exists()
+
+
+def test_ci_runs_the_readmes_test_command():
+    [command] = re.findall(r".*\.venv/bin/pytest", PAGES[0].read_text(encoding="utf-8"))
+    assert command in (ROOT / ".ci/run").read_text()

@@ -1,0 +1,11 @@
+"""Makes a run's best model the bundled one: python tools/bundle.py RUN"""
+
+import sys
+
+from multibox import export
+from multibox.core.locate import ASSETS
+from multibox.model.files import load_model, save_model
+
+weights = ASSETS / "lite.safetensors"
+save_model(load_model(sys.argv[1]), weights, half=True)
+export(weights, weights.with_suffix(".onnx"), half=True)
