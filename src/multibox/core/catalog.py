@@ -21,31 +21,21 @@ def paper_scales(maps: int, smallest: float = 0.2, largest: float = 0.9) -> tupl
     return tuple(smallest + (largest - smallest) * k / (maps - 1) for k in range(maps + 1))
 
 
-def _classic(name: str, features: VGGSpec, priors: PriorSpec, side: int) -> ModelSpec:
+def _design(name: str, features: VGGSpec | PyramidSpec, priors: PriorSpec, side: int) -> ModelSpec:
+    size = side, side
     return ModelSpec(
-        name=name,
-        classes=VOC_CLASSES,
-        size=(side, side),
-        mean=IMAGENET_MEAN,
-        std=IMAGENET_STD,
-        features=features,
-        priors=replace(priors, reference=side),
-        scores="softmax",
+        name, VOC_CLASSES, size, IMAGENET_MEAN, IMAGENET_STD, features, priors, "softmax"
     )
+
+
+def _classic(name: str, features: VGGSpec, priors: PriorSpec, side: int) -> ModelSpec:
+    return _design(name, features, replace(priors, reference=side), side)
 
 
 def _modern(name: str, features: PyramidSpec, side: int) -> ModelSpec:
-    return ModelSpec(
-        name=name,
-        classes=VOC_CLASSES,
-        size=(side, side),
-        mean=IMAGENET_MEAN,
-        std=IMAGENET_STD,
-        features=features,
-        priors=PriorSpec((32, 64, 128, 256, 512), (1, 1, 1, 1), steps=(8, 16, 32, 64)),
-        scores="sigmoid",
-        nms=NMSSpec(iou=0.5, candidates_per_class=None, max_detections=300),
-    )
+    priors = PriorSpec((32, 64, 128, 256, 512), (1, 1, 1, 1), steps=(8, 16, 32, 64))
+    nms = NMSSpec(iou=0.5, candidates_per_class=None, max_detections=300)
+    return replace(_design(name, features, priors, side), scores="sigmoid", nms=nms)
 
 
 _WIDE, _HALVING, _VALID = ExtraBlock(512, 2, 1), ExtraBlock(256, 2, 1), ExtraBlock(256, 1, 0)

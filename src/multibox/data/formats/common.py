@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import TypeAlias
 
 from lxml import etree
 
@@ -10,7 +11,7 @@ from multibox.core.errors import MultiboxError, first_line
 from multibox.core.files import read_bytes
 from multibox.data.dataset import Dataset
 
-Element = etree._Element
+Element: TypeAlias = etree._Element
 
 
 def with_suffix(files: Iterable[Path], *suffixes: str) -> list[Path]:
