@@ -1,5 +1,7 @@
 """The `multibox` command. A user's mistake ends in a short message, never in a traceback."""
 
+import atexit
+import gc
 import io
 import logging
 import sys
@@ -59,6 +61,7 @@ class _Handler(logging.Handler):
 
 def main() -> None:
     """The entry point."""
+    atexit.register(gc.freeze)  # Collecting every module at exit takes a tenth of a short run.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the console.
     log.handlers, log.propagate = [_Handler()], False

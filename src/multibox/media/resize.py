@@ -33,5 +33,5 @@ def stretch(pixels: Pixels, size: Size, antialias: bool = True) -> Pixels:
         return np.asarray(image)
     frame = VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), format="rgb24")
     # A planar result is faster to make than a packed one, even with the packing counted.
-    planar = _local.scaler.reformat(frame, *size, "gbrp", interpolation="BILINEAR", threads=1)
+    planar = _local.scaler.reformat(frame, *size, "gbrp", interpolation="BILINEAR", threads=2)
     return np.asarray(planar.to_ndarray(), np.uint8)

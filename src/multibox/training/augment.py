@@ -85,7 +85,7 @@ def crop(targets: Targets, windows: Tensor, mirror: Tensor) -> Targets:
 
 
 def resample(images: Tensor, windows: Tensor, mirror: Tensor, size: Size) -> Tensor:
-    """Each window's pixels at `size`. Beyond the picture lies the mean colour."""
+    """Each window's pixels at `size`. Beyond the picture lies the mean colour. Spoils `images`."""
 
     def axis(start: Tensor, end: Tensor, cells: int) -> Tensor:
         centres = (torch.arange(cells, device=start.device) + 0.5) / cells
@@ -96,7 +96,7 @@ def resample(images: Tensor, windows: Tensor, mirror: Tensor, size: Size) -> Ten
     y = axis(y0, y1, size[1])
     grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=-1)
     mean = images.new_tensor(IMAGENET_MEAN)[:, None, None]
-    return functional.grid_sample(images - mean, grid, align_corners=False).add_(mean)
+    return functional.grid_sample(images.sub_(mean), grid, align_corners=False).add_(mean)
 
 
 def jitter_colour(images: Tensor) -> Tensor:
@@ -111,7 +111,7 @@ def jitter_colour(images: Tensor) -> Tensor:
     gain = 1 + contrast / 2
     matrix = gain * (grey + (1 + saturation / 2) * turned)
     offset = 32 * brightness + 128 * (1 - gain)
-    return torch.baddbmm(offset, matrix, images.flatten(2)).clamp_(0, 255).view_as(images)
+    return matrix.bmm(images.flatten(2)).add_(offset).clamp_(0, 255).view_as(images)
 
 
 def mosaic(images: Tensor, targets: Targets, share: float) -> tuple[Tensor, Targets]:
