@@ -312,3 +312,16 @@ def test_damaged_files_give_sound_boxes_or_a_message(name):
             assert (sample.xyxy[:, 2:] > sample.xyxy[:, :2]).all()
             assert (sample.xyxy >= 0).all() and (sample.xyxy[:, 2:] <= sample.size).all()
     assert loaded
+
+
+def test_coco_as_a_data_frame_saves_it():
+    joined = "\u0645\u06cc\u200c\u0632"
+    boxes = [{"image_id": 7.0, "category_id": i, "bbox": [10, 20, 40, 40]} for i in (1.0, 2)]
+    content = {
+        "images": [{"id": 7, "file_name": "a.jpg"}],
+        "annotations": boxes,
+        "categories": [{"id": 1, "name": joined}, {"id": 2.0, "name": None}],
+    }
+    data = load("labels.json", content)
+    assert boxes_of(data) == {"a.jpg": [(joined, *CAT[1:])]}
+    assert kinds(data) == [("labels.json", "box with no class name, or named background, dropped")]

@@ -172,4 +172,5 @@ def _path(record: Record) -> Path:
 
 def _tidy(name: str) -> str:
     words = unicodedata.normalize("NFC", name).split()
-    return "".join(filter(str.isprintable, " ".join(words)))
+    # The two joiners are invisible, but they are part of Persian and Indic spelling.
+    return "".join(c for c in " ".join(words) if c.isprintable() or c in "\u200c\u200d")

@@ -11,6 +11,7 @@ from multibox.core.errors import MultiboxError, first_line
 from multibox.core.files import parse_json, read_text
 from multibox.core.progress import log
 from multibox.data.dataset import Dataset, Sample
+from multibox.data.formats.coco import id_key
 from multibox.data.pairing import PictureIndex
 
 Row = tuple[Sample | None, str, Sequence[float], float]
@@ -61,8 +62,9 @@ def _coco_rows(text: str, file: Path, dataset: Dataset, samples: Sequence[Sample
     by_id = {str(sample.source_id): sample for sample in samples}
     for item in parse_json(text, file):
         x, y, width, height = item["bbox"]
-        name = names.get(str(item["category_id"]), "")
-        yield by_id.get(str(item["image_id"])), name, (x, y, x + width, y + height), item["score"]
+        name = names.get(id_key(item["category_id"]), "")
+        sample = by_id.get(id_key(item["image_id"]))
+        yield sample, name, (x, y, x + width, y + height), item["score"]
 
 
 def _detect_rows(

@@ -37,23 +37,23 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
     document = parse_json(read_text(file), file, _without_masks)
     split = split_word(file.stem)
     records = {
-        str(image["id"]): Record(
+        id_key(image["id"]): Record(
             file,
             (str(image["file_name"]),),
             size=(float(image.get("width") or 0), float(image.get("height") or 0)),
             split=split,
-            source_id=image["id"] if isinstance(image["id"], int) else str(image["id"]),
+            source_id=image["id"] if isinstance(image["id"], int) else id_key(image["id"]),
         )
         for image in document["images"]
     }
-    categories = sorted(document["categories"], key=lambda category: int(category["id"]))
-    names = {str(category["id"]): str(category["name"]) for category in categories}
+    categories = sorted(document["categories"], key=lambda category: int(id_key(category["id"])))
+    names = {id_key(c["id"]): "" if c["name"] is None else str(c["name"]) for c in categories}
     if len(records) < len(document["images"]) or len(names) < len(categories):
         raise MultiboxError(f"{file}: two images or two categories share an id")
 
     used: Counter[str] = Counter()
     for item in document.get("annotations", ()):
-        record, category = records.get(str(item["image_id"])), str(item["category_id"])
+        record, category = records.get(id_key(item["image_id"])), id_key(item["category_id"])
         if category not in names:
             raise MultiboxError(f"{file}: category_id {category} is not among the categories")
         if record is None:
@@ -74,6 +74,11 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
             labels.classes.append(name)
             labels.class_source_ids.setdefault(name, int(category))
     yield from records.values()
+
+
+def id_key(source_id: object) -> str:
+    """A file that went through a data frame may have 1.0 in one place and 1 in another."""
+    return str(source_id).removesuffix(".0")
 
 
 def _without_masks(item: dict[str, Any]) -> dict[str, Any]:
