@@ -73,6 +73,12 @@ def test_each_kind_of_error():
     assert confusion_matrix([result], 2).tolist() == [[1, 0, 2], [1, 0, 0], [2, 1, 0]]
 
 
+def test_an_object_stands_once_in_the_confusion_matrix():
+    result = review(sample([A]), found((*A, 0.9, 1), (*A, 0.8, 0)))
+    assert result.kinds == ["wrong class", "right"]
+    assert confusion_matrix([result], 2).tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_coco_scores_are_those_of_pycocotools(seed):
     rng, annotations, results = np.random.default_rng(seed), [], []

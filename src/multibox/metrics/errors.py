@@ -59,8 +59,10 @@ def review(sample: Sample, found: Detections) -> Review:
         elif own[row].max(initial=0) > MATCH_IOU:
             kind = "duplicate"
         elif other[row].max(initial=0) > MATCH_IOU:
-            target[row] = other[row].argmax()
-            kind, missed[target[row]] = "wrong class", False
+            index = other[row].argmax()
+            # An object stands once in the confusion matrix, and a right box has the first claim.
+            target[row] = -1 if index in target else index
+            kind, missed[index] = "wrong class", False
         elif own[row].max(initial=0) > NEAR_IOU:
             kind, missed[own[row].argmax()] = "poor box", False
         else:

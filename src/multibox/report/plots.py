@@ -38,7 +38,11 @@ def rendered(axes: Axes, format: str) -> bytes:
 def threshold_chart(curves: Sequence[Curve], best: float) -> bytes:
     """Mean precision, recall and F1 against the score threshold, as SVG."""
     [axes], thresholds = new_axes(), np.arange(1, 100) / 100
-    means = sum((np.stack(c.at(thresholds)) / len(curves) for c in curves), np.zeros((3, 99)))
+    totals = sum((np.stack(curve.at(thresholds)) for curve in curves), np.zeros((3, 99)))
+    # A class that has no boxes left has no precision, rather than a precision of 0.
+    counts = np.full((3, 99), len(curves))
+    counts[0] = sum(thresholds < curve.confidence.max(initial=0) for curve in curves)
+    means = np.ma.divide(totals, counts)
     for name, values in zip(("precision", "recall", "F1"), means, strict=True):
         axes.plot(thresholds, values, label=name, linewidth=2.5 if name == "F1" else 1.5)
     axes.axvline(best, color="grey", linestyle=":")
