@@ -317,11 +317,16 @@ def test_damaged_files_give_sound_boxes_or_a_message(name):
 def test_coco_as_a_data_frame_saves_it():
     joined = "\u0645\u06cc\u200c\u0632"
     boxes = [{"image_id": 7.0, "category_id": i, "bbox": [10, 20, 40, 40]} for i in (1.0, 2)]
+    boxes.append({"image_id": 7, "category_id": 1, "bbox": [float("nan"), 2, 4, 4]})
     content = {
+        "info": {"description": 'the word NaN, and a " too'},
         "images": [{"id": 7, "file_name": "a.jpg"}],
         "annotations": boxes,
         "categories": [{"id": 1, "name": joined}, {"id": 2.0, "name": None}],
     }
     data = load("labels.json", content)
     assert boxes_of(data) == {"a.jpg": [(joined, *CAT[1:])]}
-    assert kinds(data) == [("labels.json", "box with no class name, or named background, dropped")]
+    assert [kind for _, kind in kinds(data)] == [
+        "box with a missing number, dropped",
+        "box with no class name, or named background, dropped",
+    ]

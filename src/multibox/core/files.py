@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
 from pathlib import Path
@@ -39,10 +39,10 @@ def read_text(path: Path) -> str:
         raise MultiboxError(f"{path}: its encoding is not UTF-8. Save it as UTF-8.") from error
 
 
-def parse_json(text: str, path: Path, hook: Callable[[Any], Any] | None = None) -> Any:
-    """`hook` sees each object as it is read."""
+def parse_json(text: str, path: Path) -> Any:
+    """`path` is for the message."""
     try:
-        return json.loads(text, object_hook=hook)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise MultiboxError(f"{path}: broken JSON ({first_line(error)})") from error
 

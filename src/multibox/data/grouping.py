@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from multibox.core.files import read_text
@@ -27,8 +28,10 @@ def group(
             Problem(s.image, "in no split's list, left out") for s in samples if s not in placed
         ]
     else:
+        by_folder = cache(partial(_by_folder, root))
         for record, sample in zip(records, samples, strict=True):
-            word = record.split or _by_folder(record.file, root) or _by_folder(sample.image, root)
+            folders = map(os.path.dirname, (record.file, sample.image))
+            word = record.split or next(filter(None, map(by_folder, folders)), None)
             named.setdefault(word or "default", []).append(sample)
     splits, notes = assign_roles(named)
     trained = {sample.image for sample in splits.get("train", ())}
@@ -56,13 +59,13 @@ def _listed(labels: Labels, samples: Sequence[Sample]) -> Iterator[tuple[str, Sa
                 labels.problems.append(Problem(file, kind, text.strip()[:200], line))
 
 
-def _by_folder(file: Path, root: Path) -> str | None:
-    folders = os.path.relpath(os.path.dirname(file) or ".", root).split(os.sep)
+def _by_folder(root: Path, folder: str) -> str | None:
+    folders = os.path.relpath(folder or ".", root).split(os.sep)
     return next(filter(None, map(split_word, reversed(folders))), None)
 
 
 def _named_by_path(samples: list[Sample]) -> list[Sample]:
-    folders = {sample.image.parent for sample in samples}
+    folders = {os.path.dirname(sample.image) for sample in samples}
     if len(folders) == 1:
         return samples
     common = os.path.commonpath([os.path.abspath(folder) for folder in folders])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath, walk
+from multibox.core.memory import without_collection
 from multibox.data.dataset import Dataset, Problem
 from multibox.data.formats import READERS
 from multibox.data.formats.common import with_suffix
@@ -20,6 +21,7 @@ DARKNET_ENTRIES = (".data", ".names", ".txt")
 """Naming such a file means the data set around it."""
 
 
+@without_collection()
 def load_dataset(
     data: StrPath,
     images: StrPath | None = None,

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import lru_cache
 from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -34,14 +34,23 @@ def _key(name: str) -> str:
     return unicodedata.normalize("NFC", stem_of(name)).casefold()
 
 
-@cache
 def _words(folder: str) -> tuple[str, ...]:
     """A path's folder names, with all spellings of one split made the same."""
     return tuple(role_of(part) or part.casefold() for part in folder.replace("\\", "/").split("/"))
 
 
-def _common_ending(a: Sequence[str], b: Sequence[str]) -> int:
-    return sum(takewhile(bool, map(str.__eq__, reversed(a), reversed(b))))
+@lru_cache(maxsize=4096)
+def _nearness(folder: str, home: str, stated: str, split: str) -> tuple[int, int, bool, int]:
+    """How well a picture's folder suits a label in `home` that states a folder and a split.
+
+    That is the names they share, the length of their common ending, whether it is a usual place
+    for pictures, and how shallow it is.
+    """
+    place, label = _words(folder), (*_words(home), *filter(None, _words(stated)))
+    context = {*label, *_words(stated), *_words(split)} - PICTURE_FOLDERS
+    ending = sum(takewhile(bool, map(str.__eq__, reversed(place), reversed(label))))
+    usual = not PICTURE_FOLDERS.isdisjoint(place[-2:])
+    return len(context.intersection(place)), ending, usual, -len(place)
 
 
 class PictureIndex:
@@ -61,21 +70,15 @@ class PictureIndex:
             split: the split that this file speaks of.
         """
         paths = [name.strip().replace("\\", "/").rpartition("/") for name in names]
-        for distrust, (folder, _, name) in enumerate(paths):
-            stated, home = _words(folder), _words(os.path.dirname(near))
-            context = {*home, *stated, *_words(split or "")} - PICTURE_FOLDERS
+        home = os.path.dirname(near)
+        for distrust, (stated, _, name) in enumerate(paths):
             matches = []
             for picture in self._by_stem.get(_key(name), ()):
-                place = _words(os.path.dirname(picture))
-                fit = (
-                    -distrust,
-                    _common_ending(place, (*home, *filter(None, stated))),
-                    any(picture.name == path[2] for path in paths),
-                    stem_of(picture.name) == stem_of(name),
-                    not PICTURE_FOLDERS.isdisjoint(place[-2:]),
-                    -len(place),
-                )
-                kinship = sum(word in context for word in set(place))
+                folder, own = os.path.split(picture)
+                kinship, ending, *place = _nearness(folder, home, stated, split or "")
+                exact = any(own == path[2] for path in paths)
+                same_stem = own == name or stem_of(own) == stem_of(name)
+                fit = -distrust, ending, exact, same_stem, *place
                 matches.append(Match(kinship, fit, picture))
             if matches:
                 top = max(match[:2] for match in matches)

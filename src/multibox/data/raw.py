@@ -100,7 +100,7 @@ def number(text: str | None, file: Path, line: int | None, blank: float = math.n
 
 def flag(value: object) -> bool:
     """Yes or no, as files spell it."""
-    return str(value).strip().lower() in {"1", "1.0", "1,0", "true", "yes"}
+    return bool(value) and str(value).strip().lower() in {"1", "1.0", "1,0", "true", "yes"}
 
 
 def enclose(points: Sequence[float]) -> Corners:

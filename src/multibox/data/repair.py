@@ -4,7 +4,7 @@ import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -126,8 +126,9 @@ def build_samples(
         np.array([box.crowd for box in boxes], bool),
         np.where((area > 0) & np.isfinite(area), area, box_area(clipped)),
     )
-    cuts = np.cumsum(np.bincount(owner[keep], minlength=len(measured)))[:-1]
-    per_picture = zip(*(np.split(column[keep], cuts) for column in columns), strict=True)
+    cuts = [0, *np.cumsum(np.bincount(owner[keep], minlength=len(measured))).tolist()]
+    kept = [column[keep] for column in columns]
+    per_picture = ([column[start:end] for column in kept] for start, end in pairwise(cuts))
     return [
         Sample(path := _path(r), path.name, header.size, xyxy, ids, hard, crowd, area, r.source_id)
         for (r, header), (xyxy, ids, hard, crowd, area) in zip(measured, per_picture, strict=True)

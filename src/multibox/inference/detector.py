@@ -14,6 +14,7 @@ from multibox.core.catalog import DEFAULT_MODEL
 from multibox.core.detections import Detections, class_ids_in
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
+from multibox.core.memory import reuse_freed_memory
 from multibox.core.spec import Size
 from multibox.core.threads import cores, map_ahead
 from multibox.inference.choosing import RuntimeName, open_runtime
@@ -128,6 +129,7 @@ class Detector:
         return (Result(*row) for row in self._in_batches(readable(), self.runtime.batch))
 
     def _frames(self, source: Source) -> Iterator[Result]:
+        reuse_freed_memory()
         with VideoReader(source.address) as video:
             # Reading ahead of a live source would only make its frames stale.
             ahead, batch = (0, 1) if video.info.live else (self._ahead, self.runtime.batch)

@@ -20,8 +20,9 @@ def open_session(graph: bytes, path: Path) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     options.intra_op_num_threads = min(cores(), MOST_THREADS)
-    # Between pictures, the cores are needed for decoding and drawing.
+    # Threads must not wait busily for long: the cores are also needed for decoding and drawing.
     options.add_session_config_entry("session.force_spinning_stop", "1")
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
     try:
         return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # Its errors share no narrower base.

@@ -14,6 +14,8 @@ from multibox.core.spec import Size
 class _PerThread(threading.local):
     def __init__(self) -> None:
         self.scaler = VideoReformatter()
+        # Worker threads already run beside others, so splitting their work would only cost.
+        self.threads = 2 if threading.current_thread() is threading.main_thread() else 1
 
 
 _local = _PerThread()
@@ -33,5 +35,7 @@ def stretch(pixels: Pixels, size: Size, antialias: bool = True) -> Pixels:
         return np.asarray(image)
     frame = VideoFrame.from_numpy_buffer(np.ascontiguousarray(pixels), format="rgb24")
     # A planar result is faster to make than a packed one, even with the packing counted.
-    planar = _local.scaler.reformat(frame, *size, "gbrp", interpolation="BILINEAR", threads=2)
+    planar = _local.scaler.reformat(
+        frame, *size, "gbrp", interpolation="BILINEAR", threads=_local.threads
+    )
     return np.asarray(planar.to_ndarray(), np.uint8)

@@ -11,10 +11,14 @@ import numpy as np
 from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
 
 from multibox.core.boxes import Pixels
+from multibox.core.threads import cores
 from multibox.media.video import Frame
 
 BROWSER_SOUND = {"aac", "mp3", "mp3float"}
 _BT709 = 1
+_X264 = {"preset": "ultrafast", "x264-params": "cabac=1:deblock=0,0", "crf": "23", "bf": "0"}
+"""The fastest preset, with the two cheap tools that win back most of its file size. Without
+B-frames, packets leave in the order of their frames, whatever the frame rate."""
 Packet: TypeAlias = "av.Packet[Any]"
 
 
@@ -27,10 +31,9 @@ class VideoWriter:
         self._out = self._files.enter_context(
             av.open(str(path.absolute()), "w", format="mp4", options={"movflags": "+faststart"})
         )
-        # Without B-frames, packets leave in the order of their frames, whatever the frame rate.
-        options = {"preset": "superfast", "crf": "23", "bf": "0"}
-        self._stream = self._out.add_stream("libx264", info.rate.limit_denominator(65535), options)
+        self._stream = self._out.add_stream("libx264", info.rate.limit_denominator(65535), _X264)
         codec = self._stream.codec_context
+        codec.thread_count = max(cores() // 2, 1)
         codec.width, codec.height = width + width % 2, height + height % 2
         codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", _BT709, ColorRange.MPEG
         codec.time_base = self._stream.time_base = self._time_base = info.time_base

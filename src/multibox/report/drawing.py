@@ -21,10 +21,10 @@ def class_colour(class_id: int) -> str:
 
 
 def draw(image: Image.Image, found: Detections) -> Image.Image:
-    """A copy of the picture with the detections on it, the most confident on top."""
+    """On the image itself, with the most confident on top."""
     order = found[found.confidence.argsort()]
     names = [order.classes[i] for i in order.class_id]
-    return draw_boxes(image.convert("RGB"), order.xyxy, order.class_id, names, order.confidence)
+    return draw_boxes(image, order.xyxy, order.class_id, names, order.confidence)
 
 
 def draw_boxes(

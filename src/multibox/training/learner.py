@@ -1,13 +1,12 @@
 """A network that learns: one step at a time, with all the state that a checkpoint needs."""
 
 import copy
-import ctypes
-import platform
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from multibox.core.memory import reuse_freed_memory
 from multibox.core.spec import Size
 from multibox.model.network import SSD
 from multibox.training.augment import augment
@@ -23,7 +22,7 @@ class Learner:
     """Trains `network` in place. `average` is the model to validate and to keep."""
 
     def __init__(self, network: SSD, recipe: Recipe, team: Team) -> None:
-        _reuse_freed_memory()
+        reuse_freed_memory()
         self.recipe, self.team = recipe, team
         self.network = network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
@@ -107,12 +106,3 @@ class Learner:
 def part(tensors: dict[str, Tensor], prefix: str) -> dict[str, Tensor]:
     """The tensors whose names start with `prefix`, without it."""
     return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-
-
-def _reuse_freed_memory() -> None:
-    """glibc hands large blocks back at once, and a fifth of each step goes on faulting them in."""
-    if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
-        libc = ctypes.CDLL(None)
-        libc.mallopt(trim_threshold, 1 << 30)
-        libc.mallopt(mmap_threshold, 1 << 28)

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -9,13 +10,36 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+import msgspec
+from msgspec import Raw, Struct
+
 from multibox.core.boxes import xyxy_to_xywh
-from multibox.core.errors import MultiboxError
-from multibox.core.files import parse_json, read_text
+from multibox.core.errors import MultiboxError, first_line
+from multibox.core.files import read_text
 from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.formats.common import starts_with, with_suffix
 from multibox.data.raw import Box, Corners, Labels, Record, enclose, flag
 from multibox.data.splits import split_word
+
+_STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
+
+
+class _Annotation(Struct):
+    """Masks take most of a file, so one is parsed only where there is no `bbox`."""
+
+    image_id: Any
+    category_id: Any
+    bbox: Any = None
+    segmentation: Raw = Raw(b"null")
+    area: Any = None
+    iscrowd: Any = None
+    difficult: Any = None
+
+
+class _Document(Struct):
+    images: list[dict[str, Any]]
+    categories: list[dict[str, Any]]
+    annotations: tuple[_Annotation, ...] = ()
 
 
 def find(files: Sequence[Path]) -> list[Path]:
@@ -34,7 +58,7 @@ def read(files: Sequence[Path], nearby: Sequence[Path]) -> Labels:
 
 
 def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
-    document = parse_json(read_text(file), file, _without_masks)
+    document = _parse(file)
     split = split_word(file.stem)
     records = {
         id_key(image["id"]): Record(
@@ -44,27 +68,25 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
             split=split,
             source_id=image["id"] if isinstance(image["id"], int) else id_key(image["id"]),
         )
-        for image in document["images"]
+        for image in document.images
     }
-    categories = sorted(document["categories"], key=lambda category: int(id_key(category["id"])))
+    categories = sorted(document.categories, key=lambda category: int(id_key(category["id"])))
     names = {id_key(c["id"]): "" if c["name"] is None else str(c["name"]) for c in categories}
-    if len(records) < len(document["images"]) or len(names) < len(categories):
+    if len(records) < len(document.images) or len(names) < len(categories):
         raise MultiboxError(f"{file}: two images or two categories share an id")
 
     used: Counter[str] = Counter()
-    for item in document.get("annotations", ()):
-        record, category = records.get(id_key(item["image_id"])), id_key(item["category_id"])
+    for item in document.annotations:
+        record, category = records.get(id_key(item.image_id)), id_key(item.category_id)
         if category not in names:
             raise MultiboxError(f"{file}: category_id {category} is not among the categories")
         if record is None:
-            detail = f"image_id {item['image_id']}"
+            detail = f"image_id {item.image_id}"
             labels.problems.append(Problem(file, "box of an unlisted picture, dropped", detail))
             continue
         used[category] += 1
-        difficult, crowd = (
-            bool(v) and flag(v) for v in (item.get("difficult"), item.get("iscrowd"))
-        )
-        area = float(item.get("area") or math.nan)
+        difficult, crowd = flag(item.difficult), flag(item.iscrowd)
+        area = float(item.area or math.nan)
         record.boxes.append(Box(names[category], _corners(item), None, difficult, crowd, area))
 
     # Roboflow starts the list with a parent of all classes.
@@ -76,23 +98,27 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
     yield from records.values()
 
 
+def _parse(file: Path) -> _Document:
+    text = read_text(file)
+    if "NaN" in text or "Infinity" in text:
+        # Python writes them, though JSON has neither. As text, they still convert to floats.
+        text = _STRING_OR_NAN.sub(lambda match: match[1] or f'"{match[0]}"', text)
+    try:
+        return msgspec.json.decode(text, type=_Document)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise MultiboxError(f"{file}: broken JSON ({first_line(error)})") from error
+
+
 def id_key(source_id: object) -> str:
     """A file that went through a data frame may have 1.0 in one place and 1 in another."""
     return str(source_id).removesuffix(".0")
 
 
-def _without_masks(item: dict[str, Any]) -> dict[str, Any]:
-    """Masks take most of a file, and would take most of the memory."""
-    if item.get("bbox"):
-        item.pop("segmentation", None)
-    return item
-
-
-def _corners(item: dict[str, Any]) -> Corners:
-    if item.get("bbox"):
-        x, y, width, height = (math.nan if v is None else float(v) for v in item["bbox"])
+def _corners(item: _Annotation) -> Corners:
+    if item.bbox:
+        x, y, width, height = [math.nan if v is None else float(v) for v in item.bbox]
         return x, y, x + width, y + height
-    polygons = item.get("segmentation")
+    polygons = json.loads(bytes(item.segmentation))
     points = [float(v) for part in polygons for v in part] if isinstance(polygons, list) else []
     return enclose(points or [math.nan])
 
