@@ -12,10 +12,12 @@ from multibox.core.train_options import TrainOptions
 from multibox.model.files import load_model
 from multibox.model.network import SSD
 from multibox.training.freezing import freeze
+from multibox.training.learner import Learner
 from multibox.training.loader import Loader, shuffled_batches
 from multibox.training.optimizers import orthogonalise
 from multibox.training.planning import choose_recipe, choose_size
 from multibox.training.starting import carry_over
+from multibox.training.targets import pad_targets
 from multibox.training.team import Team
 
 CPU = torch.device("cpu")
@@ -53,6 +55,26 @@ def test_orthogonalising_agrees_with_the_svd(shape):
     matrix = torch.randn(shape)
     u, _, v = torch.linalg.svd(matrix, full_matrices=False)
     assert torch.linalg.matrix_norm(orthogonalise(matrix) - u @ v, 2) < 0.35
+
+
+@pytest.mark.parametrize("precision", ["bfloat16", "float16"])
+def test_mixed_precision_learns_as_float32_does(shapes, precision):
+    spec = replace(DESIGNS["ssd300-pool6"], size=(32, 32))
+    [(pixels, chosen)] = Loader(load_dataset(shapes).splits["val"], spec.size, 0).batches([[0, 1]])
+    recipe = choose_recipe(spec, 2, Team(CPU), TrainOptions(paper=True))
+
+    def one_step(precision):
+        torch.manual_seed(0)
+        learner = Learner(SSD(spec), replace(recipe, precision=precision), Team(CPU))
+        if precision == "float16":  # The first scale may overflow, which would skip the step.
+            learner.restore(learner.state() | {"loss_scale": torch.tensor(64.0)})
+        head = learner.network.loc[0].weight
+        before = head.detach().clone()
+        return learner.step(pixels, pad_targets(chosen), 0, 0.5), head.detach() - before
+
+    (loss, move), (exact_loss, exact_move) = one_step(precision), one_step("float32")
+    torch.testing.assert_close(loss, exact_loss, rtol=0.02, atol=0)
+    assert 0 < (move - exact_move).norm() < 0.1 * exact_move.norm()
 
 
 def test_batches_cover_each_epoch_and_resume_anywhere():
