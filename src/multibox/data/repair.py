@@ -119,7 +119,7 @@ def build_samples(
     report(box_area(clipped) == 0, "box outside the picture, dropped", drop=True)
     report((abs(xyxy - clipped) > 1 + SLIGHTLY_OUTSIDE * limits).any(axis=1), "box clipped")
 
-    columns = (
+    columns: tuple[np.ndarray, ...] = (
         clipped,
         class_id,
         np.array([box.difficult for box in boxes], bool),

@@ -79,7 +79,7 @@ def _document(sample: Sample, classes: Sequence[str]) -> bytes:
             corners = E.bndbox(*map(E, CORNERS, values))
             name = E.name(classes[class_id])
             root.append(E.object(name, E.difficult(str(int(difficult))), corners))
-    return etree.tostring(root, encoding="utf-8", pretty_print=True)
+    return bytes(etree.tostring(root, encoding="utf-8", pretty_print=True))
 
 
 def cannot_hold(dataset: Dataset) -> dict[str, int]:
