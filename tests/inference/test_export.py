@@ -15,6 +15,8 @@ from multibox.core.catalog import DESIGNS
 from multibox.core.spec import NMSSpec
 from multibox.inference import exporting
 from multibox.inference.onnx_runtime import OnnxRuntime
+from multibox.inference.quantising import to_int8_onnx
+from multibox.inference.rounding import round_filters, round_to_grid
 from multibox.inference.torch_runtime import TorchRuntime
 from multibox.media.resize import stretch
 from multibox.model.files import describe, load_model
@@ -95,3 +97,27 @@ def test_a_model_file_names_no_path(shapes, shapes_run):
     for name in ("best.onnx", "best.safetensors"):
         content = (shapes_run / name).read_bytes()
         assert str(shapes.parent).encode() not in content and b".py" not in content[:200_000]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rounded_filters_keep_their_outputs_better_than_nearest_steps(seed):
+    torch.manual_seed(seed)
+    inputs = (torch.randn(2, 24, 4) @ torch.randn(2, 4, 500) + torch.randn(2, 24, 500) / 5).relu()
+    filters = torch.randn(2, 16, 24)
+    step = filters.abs().amax(dim=-1, keepdim=True) / 64
+    rounded = round_to_grid(filters, inputs @ inputs.mT, 64)
+    torch.testing.assert_close(rounded / step, (rounded / step).round())
+    assert ((rounded / step).round().abs().amax(dim=-1) == 64).all()
+    nearest = (filters / step).round() * step
+    ours, plain = (((each - filters) @ inputs).square().sum() for each in (rounded, nearest))
+    assert ours < plain / 2
+
+
+def test_the_quantiser_keeps_the_rounded_filters(shapes_run):
+    model, pictures = load_model(shapes_run), list(batch((160, 96)))
+    stored = onnx.load_from_string(to_int8_onnx(model, pictures)).graph.initializer
+    filters = [onnx.numpy_helper.to_array(t) for t in stored if t.data_type == t.INT8]
+    (stem,) = [each.reshape(len(each), -1) for each in filters if each.shape[1:] == (3, 3, 3)]
+    round_filters(model.network, pictures, 64)
+    ours = model.network.features.backbone.conv_stem.weight.detach().flatten(1).abs()
+    np.testing.assert_allclose(abs(stem), 64 * ours / ours.amax(dim=1, keepdim=True), atol=1e-3)

@@ -1,8 +1,9 @@
 """Eight-bit weights and activations, calibrated on the user's pictures."""
 
+import copy
 import logging
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import onnx
@@ -10,8 +11,12 @@ from msgspec.structs import replace
 from onnxruntime import quantization
 
 from multibox.core.boxes import Pixels
+from multibox.inference.rounding import round_filters
 from multibox.model.files import Model
 from multibox.model.onnx_graph import dense_graph, serialise, with_nms
+
+WEIGHT_STEPS = 64
+"""Seven-bit weights cannot overflow the sums of processors that lack VNNI."""
 
 
 class _Pictures(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -22,9 +27,11 @@ class _Pictures(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self._inputs, None)
 
 
-def to_int8_onnx(model: Model, pictures: Iterable[Pixels]) -> bytes:
+def to_int8_onnx(model: Model, pictures: Sequence[Pixels]) -> bytes:
     """The feature maps in int8. The heads, decoding and NMS stay in float."""
-    dense = dense_graph(model.network, raw=False)
+    network = copy.deepcopy(model.network)
+    round_filters(network, pictures, WEIGHT_STEPS)
+    dense = dense_graph(network, raw=False)
     nodes = [node.name for node in dense.graph.node if "/features/" in node.name]
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "int8.onnx")
@@ -36,8 +43,7 @@ def to_int8_onnx(model: Model, pictures: Iterable[Pixels]) -> bytes:
                 _Pictures(pictures),
                 nodes_to_quantize=nodes,
                 per_channel=True,
-                # Seven-bit weights cannot overflow the sums of processors that lack VNNI.
-                reduce_range=True,
+                reduce_range=True,  # To WEIGHT_STEPS.
                 activation_type=quantization.QuantType.QUInt8,
                 extra_options={"CalibMovingAverage": True},
             )
