@@ -54,10 +54,14 @@ def lite(folder):
         exported = ultralytics.YOLO(file, task="detect")
         session = open_session(Path(file).read_bytes(), Path(file))
         ready = {session.get_inputs()[0].name: np.zeros((1, 3, 320, 320), np.float32)}
+        # By default it runs a 4:3 picture at 320x256. Ours and its export run 320x320.
         jobs["YOLO26n, predict"] = partial(yolo.predict, PIXELS, **options)
+        square = ultralytics.YOLO(folder / "yolo26n.pt")
+        jobs["YOLO26n, predict at 320x320"] = partial(square.predict, PIXELS, rect=False, **options)
         jobs["YOLO26n in ONNX Runtime, predict"] = partial(exported.predict, PIXELS, **options)
         jobs["YOLO26n in ONNX Runtime, network alone"] = partial(session.run, None, ready)
         jobs["YOLO26n, predict"]()
+        jobs["YOLO26n, predict at 320x320"]()
         torch.set_num_threads(threads)  # Ultralytics lowers it, which would slow it down.
     print_ratios("A 640x480 array to boxes, batch 1, 320 px", in_turns(jobs, 15, burst=8))
 

@@ -31,6 +31,9 @@ def to_int8_onnx(model: Model, pictures: Sequence[Pixels]) -> bytes:
     """The feature maps in int8. The heads, decoding and NMS stay in float."""
     network = copy.deepcopy(model.network)
     round_filters(network, pictures, WEIGHT_STEPS)
+    # Int8 runs channels-last, where broadcasting three numbers is ten times slower than a row.
+    row = 1, 1, network.spec.size[0]
+    network.mean, network.std = network.mean.repeat(row), network.std.repeat(row)
     dense = dense_graph(network, raw=False)
     nodes = [node.name for node in dense.graph.node if "/features/" in node.name]
     with tempfile.TemporaryDirectory() as folder:
