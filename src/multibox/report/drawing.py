@@ -9,8 +9,8 @@ from multibox.core.detections import Detections
 from multibox.report.fonts import label_font
 
 PALETTE = (
-    "#ffb000", "#00c2ff", "#ff4f8b", "#3ddc84", "#b388ff", "#ff6d2e", "#00e0c6", "#e6ee3c",
-    "#5b8cff", "#ff9ce6", "#a1e44d", "#ff5252", "#7fe3ff", "#d9a066", "#c6c6ff", "#ffd98e",
+    "#ffb000", "#00c2ff", "#ff4f8b", "#a1e44d", "#b388ff", "#ff6d2e", "#00e0c6", "#e6ee3c",
+    "#5b8cff", "#ff9ce6", "#c6c6ff", "#ff5252", "#7fe3ff", "#d9a066", "#3ddc84", "#ffd98e",
 )  # fmt: skip
 """All light enough for black text."""
 
