@@ -19,6 +19,7 @@ from multibox.training.planning import choose_recipe, choose_size
 from multibox.training.starting import carry_over
 from multibox.training.targets import pad_targets
 from multibox.training.team import Team
+from multibox.training.winograd import convolve, use_winograd
 
 CPU = torch.device("cpu")
 
@@ -126,3 +127,26 @@ def test_the_size_suits_the_data(picture, side, expected):
     samples = [sample([[0, 0, side, side]], size=picture)]
     assert choose_size(DESIGNS["lite"], samples, CPU) == expected
     assert choose_size(DESIGNS["ssd300"], samples, CPU) == (300, 300)
+
+
+@pytest.mark.parametrize("shape", [(2, 19, 19), (1, 38, 29), (3, 16, 20), (1, 3, 200), (1, 5, 5)])
+def test_winograd_agrees_with_direct_convolution(shape):
+    torch.manual_seed(0)
+    batch, height, width = shape
+    sizes = (batch, 7, height, width), (5, 7, 3, 3), (5,)
+    inputs = [torch.randn(size, requires_grad=True) for size in sizes]
+    ours, theirs = convolve(*inputs), torch.conv2d(*inputs, padding=1)
+    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
+    slope = torch.randn_like(theirs)
+    gradients = (torch.autograd.grad(each, inputs, slope) for each in (ours, theirs))
+    torch.testing.assert_close(*gradients, atol=5e-3, rtol=0)
+
+
+def test_vgg_gives_the_same_maps_with_winograd():
+    torch.manual_seed(0)
+    network, images = SSD(DESIGNS["ssd300-pool6"]), 255 * torch.rand(1, 3, 200, 240)
+    with torch.no_grad():
+        expected = network.feature_maps(images)
+        use_winograd(network.features.backbone)
+        for ours, theirs in zip(network.feature_maps(images), expected, strict=True):
+            assert 0 < (ours - theirs).norm() < 1e-4 * theirs.norm()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from multibox.core.memory import reuse_freed_memory
-from multibox.core.spec import Size
+from multibox.core.spec import Size, VGGSpec
 from multibox.model.network import SSD
 from multibox.training.augment import augment
 from multibox.training.freezing import freeze
@@ -16,6 +16,7 @@ from multibox.training.optimizers import build_optimizers
 from multibox.training.recipe import Recipe
 from multibox.training.targets import Targets
 from multibox.training.team import Team
+from multibox.training.winograd import use_winograd
 
 
 class Learner:
@@ -27,6 +28,10 @@ class Learner:
         self.network = network.to(team.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         freeze(network, recipe.frozen_stride)
+        plain_cpu = team.device.type == "cpu" and recipe.precision == "float32"
+        if plain_cpu and isinstance(network.spec.features, VGGSpec):
+            use_winograd(network.features.backbone)
+            use_winograd(self.average.features.backbone)
         self._parallel = team.wrap(network)
         self._optimizers = build_optimizers(network, recipe)
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]

@@ -28,6 +28,8 @@ TRAINED_PER_VALIDATED = 6
 MOST_VALIDATIONS = 20
 FINISH_SECONDS = 20
 """What a timed run keeps back for its export and its report."""
+SCORING_COST = 1.4
+"""The last validation and the report cost up to this many times training on the same pictures."""
 
 
 class Loop:
@@ -104,8 +106,7 @@ class Loop:
         if recipe.epochs is not None:
             state.progress = min(self.epoch / recipe.epochs, 1.0)
         elif recipe.seconds is not None:
-            # The last validation and the report each cost under half of training on those pictures.
-            scoring = self._step_seconds * len(self.validator.samples) / recipe.batch
+            scoring = SCORING_COST * self._step_seconds * len(self.validator.samples) / recipe.batch
             left = recipe.seconds - min(FINISH_SECONDS + scoring, recipe.seconds / 2) - now
             progress = 1 - (1 - state.progress) * left / (left + passed) if left > 0 else 1.0
             state.progress = self.team.agree(progress)

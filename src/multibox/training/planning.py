@@ -85,7 +85,7 @@ def choose_recipe(spec: ModelSpec, pictures: int, team: Team, options: TrainOpti
         recipe = Recipe(
             epochs=8 if on_cpu else 100,
             batch=2 if on_cpu else 32 if large else 8,
-            optimizer="adamw",
+            optimizer="muon",
             rate=5e-4,
             backbone_rate=0.2,
             weight_decay=0.05,

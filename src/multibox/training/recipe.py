@@ -41,7 +41,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
 
     Attributes:
         batch: pictures in a step, over all processes.
-        optimizer: `muon` leaves to AdamW whatever is no matrix, and the heads.
+        optimizer: `muon` takes a pyramid's channel-mixing filters or VGG's heads; AdamW the rest.
         rate: the peak learning rate.
         backbone_rate: the backbone's share of that rate.
         weight_decay: on filters; never on biases and norms.
