@@ -17,12 +17,13 @@ def made_up_coco(folder, pictures):
     """Each box has a polygon of 24 points, as COCO's do, and each picture is a small JPEG file."""
     rng, jpeg = random.Random(0), io.BytesIO()
     Image.new("RGB", (320, 240)).save(jpeg, "jpeg")
-    (folder / "images").mkdir(parents=True)
+    (folder / "data/pictures").mkdir(parents=True)
+    (folder / "labels").mkdir()
     images = [
         {"id": i, "file_name": f"{i}.jpg", "width": 320, "height": 240} for i in range(pictures)
     ]
     for image in images:
-        (folder / "images" / image["file_name"]).write_bytes(jpeg.getvalue())
+        (folder / "data/pictures" / image["file_name"]).write_bytes(jpeg.getvalue())
     polygon = [[round(rng.uniform(0, 240), 2) for _ in range(48)]]
     boxes = [
         {
@@ -38,7 +39,7 @@ def made_up_coco(folder, pictures):
     ]
     categories = [{"id": i, "name": f"class {i}"} for i in range(80)]
     content = {"images": images, "annotations": boxes, "categories": categories}
-    (folder / "labels.json").write_text(json.dumps(content))
+    (folder / "labels/coco.json").write_text(json.dumps(content))
 
 
 if __name__ == "__main__":
@@ -51,7 +52,7 @@ if __name__ == "__main__":
     for count in (COCO_PICTURES // 4, COCO_PICTURES):
         with tempfile.TemporaryDirectory() as scratch:
             made_up_coco(Path(scratch), count)
-            seconds, megabytes = measured(
-                "-c", "import multibox; multibox.load_dataset('.')", cwd=scratch
-            )
-            print(f"load_dataset, COCO, {count:,} pictures: {seconds:.1f} s, {megabytes:.0f} MB")
+            for what, images in (("labels alone", None), ("with pictures", "data/pictures")):
+                code = f"import multibox; multibox.load_dataset('labels/coco.json', {images!r})"
+                seconds, megabytes = measured("-c", code, cwd=scratch)
+                print(f"COCO of {count:,}, {what}: {seconds:.1f} s, {megabytes:.0f} MB")

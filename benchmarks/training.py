@@ -127,7 +127,14 @@ def descend(loss, optimizer):
     loss.item()
 
 
-def lite(data, folder, batch=16):
+def lite(data, folder):
+    """16 is Ultralytics' default batch, and 32 is ours on data this large."""
+    for batch in (16, 32):
+        (folder / str(batch)).mkdir()
+        lite_at(data, folder / str(batch), batch)
+
+
+def lite_at(data, folder, batch):
     jobs = {
         "multibox lite": ours("lite", data, batch),
         "multibox lite, nothing frozen": ours("lite", data, batch, frozen_stride=0),
@@ -155,8 +162,8 @@ from multibox.training.loader import Loader
 data = multibox.load_dataset(sys.argv[1])
 train = [dataclasses.replace(s, name=f"{i}/{s.name}") for i in range(int(sys.argv[2])) for s in data.splits["train"]]
 create = Loader.__init__
-def filled(self, *arguments):
-    create(self, *arguments)
+def filled(self, *arguments, **options):
+    create(self, *arguments, **options)
     self._cache.fill(1)
 Loader.__init__ = filled
 data = dataclasses.replace(data, splits={"train": train, "val": data.splits.get("test", train)[:200]})

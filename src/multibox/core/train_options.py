@@ -8,7 +8,7 @@ from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.spec import MAX_SIDE, MIN_SIDE, Size
 
-CACHE_GB = 1.5
+CACHE_GB = 1.0
 Objective = Literal["multibox", "aligned"]
 Init = Literal["imagenet", "random"]
 
