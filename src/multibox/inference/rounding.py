@@ -50,7 +50,7 @@ def _input_grams(network: SSD, pictures: Sequence[Pixels]) -> dict[nn.Conv2d, Te
     grams: dict[nn.Conv2d, Tensor] = {}
 
     def record(conv: nn.Conv2d, inputs: tuple[Tensor]) -> None:
-        reach = [d * (k // 2) for d, k in zip(conv.dilation, conv.kernel_size, strict=True)]
+        reach = tuple(d * (k // 2) for d, k in zip(conv.dilation, conv.kernel_size, strict=True))
         stride = math.ceil(math.sqrt(inputs[0][0, 0].numel() / PATCHES_PER_MAP))
         patches = functional.unfold(inputs[0], conv.kernel_size, conv.dilation, reach, stride)
         patches = patches.reshape(conv.groups, -1, patches.shape[-1])
