@@ -15,13 +15,15 @@ from multibox.core.boxes import Pixels
 from multibox.model.network import SSD
 
 PATCHES_PER_MAP = 128
+MOST_INPUTS = 1024
+"""The work grows as the cube of this. Wider filters, as in VGG, take their nearest steps."""
 DAMPING = 0.01
 """Keeps the fit from leaning on inputs that the few pictures hardly vary."""
 
 
 @torch.no_grad()
 def round_filters(network: SSD, pictures: Sequence[Pixels], steps: int) -> None:
-    """Put each filter before the heads on a grid, with its largest weight `steps` from zero.
+    """Put the feature maps' filters on grids, each with its largest weight `steps` from zero.
 
     Folding a batch norm only scales a filter, so the exported filters stay on their grids.
     """
@@ -59,7 +61,7 @@ def _input_grams(network: SSD, pictures: Sequence[Pixels]) -> dict[nn.Conv2d, Te
     hooks = [
         layer.register_forward_pre_hook(record)
         for layer in network.features.modules()
-        if isinstance(layer, nn.Conv2d)
+        if isinstance(layer, nn.Conv2d) and layer.weight[0].numel() <= MOST_INPUTS
     ]
     for pixels in pictures:
         network.feature_maps(torch.tensor(pixels).permute(2, 0, 1)[None].float())
