@@ -1,5 +1,6 @@
 """Int8 graphs stay close to the float graphs that they are made from."""
 
+import logging
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from multibox import Detector, info
 from multibox.core.boxes import pairwise_iou
 from multibox.core.onnx_session import open_session
 from multibox.exporters.int8 import int8_graph
+from multibox.exporters.int8_products import with_int8_products
 from multibox.exporters.onnx_graph import dense_graph
 from multibox.exporters.verify import probe
 from multibox.inference import runtimes
@@ -166,3 +168,14 @@ def test_other_designs_keep_their_scores(design, backbone):
         for graph in (dense, int8_graph(dense, list(pixels)))
     )
     assert 0 < abs(ours - exact).mean() < 0.1 * exact.std()
+
+
+def test_int8_products_leave_the_hosts_logging_alone(monkeypatch):
+    """A product of two activations is one that the quantiser logs a line about."""
+    graph = onnx.parser.parse_model("""
+        <ir_version: 9, opset_import: ["": 18]>
+        square (float[2, 2] x) => (float[2, 2] y) { y = MatMul(x, x) }
+    """)
+    monkeypatch.setattr(logging.root, "handlers", [])
+    assert [node.op_type for node in with_int8_products(graph).graph.node] == ["MatMul"]
+    assert logging.root.handlers == []

@@ -3,7 +3,10 @@
 Activations are scaled anew for each picture, so no pictures are needed to calibrate on.
 """
 
+import logging
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -13,7 +16,7 @@ from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
 def with_int8_products(graph: onnx.ModelProto) -> onnx.ModelProto:
     """The graph with the weights of its linear layers in int8. Attention stays in float."""
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, _root_logger_kept():
         exact, quantised = Path(folder, "exact.onnx"), Path(folder, "quantised.onnx")
         add_pre_process_metadata(graph)  # Otherwise it warns of a step that is not needed here.
         onnx.save(graph, exact)
@@ -30,3 +33,14 @@ def with_int8_products(graph: onnx.ModelProto) -> onnx.ModelProto:
     result.ClearField("opset_import")
     result.opset_import.extend(graph.opset_import)
     return result
+
+
+@contextmanager
+def _root_logger_kept() -> Iterator[None]:
+    """The quantiser calls `logging.info`, which sets up the root logger if that has no handler."""
+    placeholder = logging.NullHandler()
+    logging.root.addHandler(placeholder)
+    try:
+        yield
+    finally:
+        logging.root.removeHandler(placeholder)
