@@ -14,7 +14,7 @@ import multibox
 from multibox.media.resize import stretch
 from multibox.model.decoding import scored_boxes
 from multibox.model.designs import DESIGNS
-from multibox.model.files import describe, load_model, save_model
+from multibox.model.files import Model, describe, load_model, save_model
 from multibox.model.locate import SAMPLE_PHOTO
 from multibox.model.network import SSD
 from multibox.workflows.explain import EXPLAINED_MODEL
@@ -59,6 +59,7 @@ def test_priors_and_matches_are_the_models_own(cli, show, odd_data, design):
     assert cli("explain", picture, "-m", "odd.safetensors", "--labels", odd_data).code == 0
     page = show("runs/explain/val0.html")
     assert page.locator("#stand-in").count() == 0
+    assert "does not say how it was trained" in page.inner_text("#whose-settings")
     assert {text[3:] for text in page.locator("#object option").all_inner_texts()[1:]} <= set(
         ODD_NAMES
     )
@@ -174,3 +175,24 @@ def test_labels_of_other_classes_are_named_and_out_can_be_a_file(cli, show):
     page = show("my.html")
     assert "kite" in page.inner_text("#unknown")
     assert "no object to match" in page.inner_text("#matches-count")
+
+
+@pytest.mark.parametrize(
+    ("views", "words", "all_alike"),
+    [(0, "this model's own settings", True), (1, "learned from unchanged pictures", False)],
+)
+def test_the_page_says_whose_augmentation_it_shows(show, views, words, all_alike):
+    """Mirroring alone keeps a grey picture as it is, and the paper's colour shifts do not."""
+    network, manifest = load_model(TINY_MODEL)
+    only_mirror = {"patch_ious": [], "zoom_out": 1, "colour": False}
+    record = load_model("lite").manifest.training
+    record = replace(record, recipe=record.recipe | {"views": views, "augmentation": only_mirror})
+    save_model(Model(network, replace(manifest, training=record)), "model.safetensors")
+    Image.new("RGB", (64, 64), "grey").save("grey.png")
+    page = show(multibox.explain("grey.png", "model.safetensors"))
+    assert words in page.inner_text("#whose-settings")
+    shown = page.locator("section:has(#whose-settings) :is(img, image)").evaluate_all(
+        "pictures => pictures.map(each => each.getAttribute('src') ?? each.getAttribute('href'))"
+    )
+    assert len(shown) > 1
+    assert (len(set(shown)) == 1) == all_alike

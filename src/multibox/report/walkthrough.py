@@ -1,5 +1,6 @@
 """One picture's real tensors at each step of the method, from the code that training calls."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -23,7 +24,7 @@ from multibox.model.surgery import branches_of
 from multibox.training.objectives import OBJECTIVES, usual_objective
 from multibox.training.objectives.multibox import mine_hard_negatives
 from multibox.training.preview import Example, augmented_examples
-from multibox.training.recipe import Augmentation
+from multibox.training.recipe import Augmentation, Recipe
 from multibox.training.targets import pad_targets
 
 CANDIDATES_SHOWN = 3000
@@ -66,6 +67,8 @@ class Lesson:
         hardest_share: the part of all unmatched boxes' confidence loss that lies in the hardest
             ones, as many as the paper would mine.
         terms: those of the loss, by name.
+        own_augmentation: whether the examples show how the model was trained. If it learned from
+            unchanged pictures, or does not say, they show the paper's augmentation.
     """
 
     matches: Floats
@@ -74,6 +77,7 @@ class Lesson:
     hardest_share: float
     terms: dict[str, float]
     examples: list[Example]
+    own_augmentation: bool
 
 
 @torch.no_grad()
@@ -160,7 +164,7 @@ def run_lesson(model: Model, predictions: Predictions, sample: Sample) -> Lesson
     owner = loss.matched[0, box]
     overlap = iou(prior_corners(priors[box]), targets.boxes[0, owner])
     negative = loss.negative[0].nonzero()[:, 0]
-    settings = msgspec.convert(recipe.get("augmentation", {}), Augmentation)
+    own = _own_augmentation(recipe)
     hardest_first = _best_first(torch.column_stack([negative, loss.box_conf[0, negative]]))
     positive = loss.matched >= 0
     hardest = mine_hard_negatives(loss.box_conf, positive, ~positive)
@@ -171,8 +175,16 @@ def run_lesson(model: Model, predictions: Predictions, sample: Sample) -> Lesson
         negative_count=len(negative),
         hardest_share=float(share),
         terms={name: float(term) for name, term in loss.terms.items()},
-        examples=augmented_examples([sample] * EXAMPLES, spec.size, settings),
+        examples=augmented_examples([sample] * EXAMPLES, spec.size, own or Augmentation()),
+        own_augmentation=own is not None,
     )
+
+
+def _own_augmentation(recipe: Mapping[str, object]) -> Augmentation | None:
+    if not recipe:
+        return None
+    applied = msgspec.convert(recipe, Recipe).applied_augmentation
+    return applied if applied.changes_pictures else None
 
 
 def _best_first(rows: Tensor) -> Tensor:

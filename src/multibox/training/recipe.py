@@ -35,6 +35,11 @@ class Augmentation(Struct, frozen=True):
     colour: bool = True
     mosaic: float = 0.0
 
+    @property
+    def changes_pictures(self) -> bool:
+        """Whether anything is switched on."""
+        return any((self.patch_ious, self.zoom_out > 1, self.mirror, self.colour, self.mosaic))
+
 
 class Recipe(Struct, frozen=True, kw_only=True):
     """How a model is trained. A run lasts `epochs` or else `seconds`.
