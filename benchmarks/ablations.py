@@ -1,6 +1,6 @@
 """What three parts of the paper's method are worth, by training `classic` without each.
 
-    python benchmarks/ablations.py DATA... [--epochs 6] [--seeds 0 1] [--test] [--out DIR]
+    python benchmarks/ablations.py DATA... [--epochs 6] [--size 320] [--seeds 0 1] [--test]
 
 Every variant starts from `lite`'s backbone and trains for the same number of epochs. As in the
 paper's own ablations, none zooms out. Scores are those of the last epoch, so nothing is chosen.
@@ -66,12 +66,12 @@ def register():
 
 def trained(data, variant, seed, args):
     """The model of the run's last epoch."""
-    out = args.out / f"{data.name}-{args.epochs}-epochs" / f"{variant}-seed{seed}"
+    out = args.out / f"{data.name}-{args.size}px-{args.epochs}-epochs" / f"{variant}-seed{seed}"
     options = {"model": "classic-untrained", "zoom_out": False} | VARIANTS[variant][1]
     resume = RunFolder(out).checkpoint.exists() or RunFolder(out).best.exists()
     multibox.train(
         data, out=out, resume=resume, epochs=args.epochs, seed=seed, cache_gb=args.cache_gb,
-        **options,
+        size=args.size, **options,
     )  # fmt: skip
     return RunFolder(out).last
 
@@ -91,6 +91,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="+", type=Path)
     parser.add_argument("--epochs", type=int, default=6)
+    parser.add_argument("--size", type=int, default=320)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--variants", nargs="+", choices=VARIANTS, default=list(VARIANTS))
     parser.add_argument("--test", action="store_true", help="also score on the test split")
