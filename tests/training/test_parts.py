@@ -2,22 +2,24 @@ from pathlib import Path
 
 import pytest
 import torch
-from helpers import TINY_MODEL, sample
+from helpers import TINY_MODEL, sample, shapes_dataset
 from msgspec.structs import replace
 
 from multibox import load_dataset
 from multibox.model.designs import DESIGNS
 from multibox.model.files import load_model
 from multibox.model.network import SSD
+from multibox.training.build import start_run
 from multibox.training.distributed import World
 from multibox.training.freezing import freeze
 from multibox.training.initial_weights import carry_over
 from multibox.training.input_size import choose_size
 from multibox.training.learner import Learner
 from multibox.training.loader import Loader
-from multibox.training.optimizers import Muon, orthogonalise
+from multibox.training.optimizers import Muon, build_optimizers, orthogonalise
 from multibox.training.options import TrainOptions
 from multibox.training.recipes import STRONG, choose_recipe
+from multibox.training.run_folder import RunFolder
 from multibox.training.winograd import convolve, use_winograd
 
 CPU = torch.device("cpu")
@@ -207,3 +209,24 @@ def test_each_switch_reaches_the_recipe(cli, shapes, monkeypatch, switch, change
     assert cli("train", shapes, f"--no-{switch.replace('_', '-')}").code == 0
     recipe = choose_recipe(DESIGNS["lite"], 5000, World(CPU), *asked)
     assert recipe.augmentation == replace(STRONG, **changes)
+
+
+@pytest.mark.parametrize(
+    ("names", "init", "faster"),
+    [
+        (("dog", "fox"), None, True),
+        (("dog", "sofa"), None, False),
+        (("dog", "fox"), "random", False),
+    ],
+)
+def test_the_class_head_learns_faster_only_for_classes_that_a_detector_lacks(names, init, faster):
+    data = load_dataset(shapes_dataset(Path("data"), names=names, train=2, val=1))
+    loop = start_run(data, TrainOptions(init=init, size=96), RunFolder(Path("run")), World(CPU))
+    network = SSD(loop.state.spec)
+    shares = {
+        weight: group["share"]
+        for optimizer in build_optimizers(network, loop.state.recipe)
+        for group in optimizer.param_groups
+        for weight in group["params"]
+    }
+    assert (shares[network.conf[0].weight] > shares[network.loc[0].weight]) == faster

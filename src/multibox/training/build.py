@@ -25,7 +25,12 @@ from multibox.training.background import own_pictures, with_background
 from multibox.training.changes import describe_changes, inventory
 from multibox.training.checkpoint import RunState
 from multibox.training.distributed import World
-from multibox.training.initial_weights import design_and_source, initial_network, starting_branches
+from multibox.training.initial_weights import (
+    design_and_source,
+    initial_network,
+    known_classes,
+    starting_branches,
+)
 from multibox.training.input_size import choose_size
 from multibox.training.keeping import classes_of, kept_branches, without_classes
 from multibox.training.learner import Learner, part
@@ -56,7 +61,8 @@ def start_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: Wo
     train, val = own_pictures(checked, "train"), checked.splits["val"]
     spec = replace(design, classes=tuple(learned.classes), size=size, spare_slots=0)
     network, start = initial_network(spec, source, options)
-    recipe = choose_recipe(spec, len(train), world, options)
+    new_classes = source is not None and known_classes(source, spec.classes) < len(spec.classes)
+    recipe = choose_recipe(spec, len(train), world, options, new_classes)
     learner = Learner(network, recipe, world)
     require_memory(network, recipe.batch // world.size)
     has_norms = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())

@@ -31,6 +31,11 @@ def starting_branches(options: TrainOptions) -> list[Model]:
     return []
 
 
+def known_classes(model: Model, classes: Sequence[str]) -> int:
+    """How many of them the model has."""
+    return int((class_ids_in(classes, model.manifest.spec.classes) >= 0).sum())
+
+
 def design_and_source(
     options: TrainOptions, branches: Sequence[Model], classes: Sequence[str]
 ) -> tuple[ModelSpec, Model | None]:
@@ -39,11 +44,7 @@ def design_and_source(
     That is the branch which knows most of `classes`. Among equals it is the oldest, since later
     ones have been fitted to narrower data.
     """
-
-    def known(branch: Model) -> int:
-        return int((class_ids_in(classes, branch.manifest.spec.classes) >= 0).sum())
-
-    source = max(reversed(branches), key=known, default=None)
+    source = max(reversed(branches), key=lambda each: known_classes(each, classes), default=None)
     spec = source.manifest.spec if source else DESIGNS[str(options.model)]
     if spec.features["type"] == "transformer":
         spec = _base_for(spec, options)

@@ -35,12 +35,17 @@ STRONG = Augmentation(
 
 
 class Job(NamedTuple):
-    """What a recipe may depend on."""
+    """What a recipe may depend on.
+
+    Attributes:
+        new_classes: whether the run starts from a trained detector that lacks some of its classes.
+    """
 
     pictures: int
     on_cpu: bool
     processes: int
     frozen_backbone: bool = False
+    new_classes: bool = False
 
     @property
     def large(self) -> bool:
@@ -67,13 +72,18 @@ def general(job: Job) -> Recipe:
 
 
 def lite(job: Job) -> Recipe:
-    """Its filters are small enough for Muon to take them all, at a far higher rate."""
+    """Its filters are small enough for Muon to take them all, at a far higher rate.
+
+    A short run on little data has a few hundred steps to learn new classes, over features that are
+    already good, so their head learns faster than the rest. Known classes only lose by that.
+    """
     return replace(
         general(job),
         batch=32 * job.processes if job.large else 8,
         optimizer="muon",
         rate=1e-2 if job.large else 5e-3,
         backbone_rate=0.08 if job.pictures >= VERY_LARGE_DATA else 0.03 if job.large else 0.05,
+        class_rate=6.0 if job.new_classes and not job.large else 1.0,
         cpu_bfloat16=True,
     )
 
@@ -110,11 +120,7 @@ def vgg(job: Job) -> Recipe:
 
 
 def base(job: Job) -> Recipe:
-    """Only the layers over the frozen backbone learn. On a CPU they do so from cached features.
-
-    A short run on little data has to learn new classes in about a hundred steps, over features that
-    are already good. So the class head learns much faster than the rest.
-    """
+    """Only the layers over the frozen backbone learn. On a CPU they do so from cached features."""
     if not job.frozen_backbone:
         return general(job)
     views = max(min(round(WANTED_VIEWS / job.pictures), MOST_VIEWS_EACH), 1)
@@ -123,7 +129,6 @@ def base(job: Job) -> Recipe:
         epochs=12 if job.large else 40,
         batch=16 * job.processes if job.large else 8,
         rate=5e-3 if job.large else 3e-3,
-        class_rate=1.0 if job.large else 6.0,
         frozen_stride=0,
         first_scale=1.0,
         views=views if job.on_cpu else 0,
@@ -158,10 +163,12 @@ RECIPES: dict[str, Callable[[Job], Recipe]] = {
 }
 
 
-def choose_recipe(spec: ModelSpec, pictures: int, world: World, options: TrainOptions) -> Recipe:
+def choose_recipe(
+    spec: ModelSpec, pictures: int, world: World, options: TrainOptions, new_classes: bool = False
+) -> Recipe:
     """The design's recipe, with whatever the options state."""
     frozen = spec.features["type"] == "transformer"
-    job = Job(pictures, world.device.type == "cpu", world.size, frozen)
+    job = Job(pictures, world.device.type == "cpu", world.size, frozen, new_classes)
     recipe = RECIPES.get(spec.name, general)(job)
     if options.paper:
         recipe = replace(paper(job), cpu_bfloat16=recipe.cpu_bfloat16, winograd=recipe.winograd)
