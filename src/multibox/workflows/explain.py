@@ -19,7 +19,7 @@ from multibox.media.images import read_picture
 from multibox.media.resize import stretch
 from multibox.model.locate import SAMPLE_PHOTO
 
-EXPLAINED_MODEL = "lite"
+EXPLAINED_MODEL = "classic"
 """The model that the page follows unless another is named."""
 
 
@@ -34,7 +34,7 @@ def explain(
 
     Args:
         image: the default is the sample photo.
-        model: a name, a run folder or a model file, but no ONNX file. The default is `lite`.
+        model: a name, a run folder or a model file, but no ONNX file. The default is `classic`.
         out: an `.html` file or a folder, by default `runs/explain`. No file is replaced.
         labels: a data set that has the picture. Without it, confident detections stand in.
     """
