@@ -20,6 +20,7 @@ import torch
 from msgspec.structs import replace
 
 import multibox
+from multibox.core.memory import reuse_freed_memory
 from multibox.data.load import as_dataset
 from multibox.model.designs import DESIGNS
 from multibox.training.objectives import OBJECTIVES, Objective
@@ -101,6 +102,7 @@ def main():
     logging.basicConfig(format="%(message)s")
     logging.getLogger("multibox").setLevel(logging.INFO)
 
+    reuse_freed_memory()
     register()
     data = as_dataset(args.data, None)
     models = {variant: [] for variant in ["mined", *args.variants]}

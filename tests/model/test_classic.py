@@ -29,3 +29,15 @@ def test_it_starts_from_lites_backbone_unless_told_otherwise(init, borrowed):
     ours, lites = (n.features.backbone.state_dict() for n in (network, load_model("lite").network))
     assert all(torch.equal(ours[name], lites[name]) for name in lites) == borrowed
     assert start.startswith("the backbone of lite") == borrowed
+
+
+def test_the_bundled_weights_follow_the_papers_method():
+    manifest = load_model("classic").manifest
+    spec, recipe = manifest.spec, manifest.training.recipe
+    assert (spec.features, spec.priors, spec.scores) == (
+        CLASSIC.features,
+        CLASSIC.priors,
+        "softmax",
+    )
+    assert recipe["objective"] == "multibox"
+    assert recipe["augmentation"]["patch_ious"] == [None, 0.1, 0.3, 0.5, 0.7, 0.9, 0.0]

@@ -29,10 +29,15 @@ def test_a_model_survives_its_file():
     )
 
 
-def test_the_bundled_files_are_small_and_hold_one_model():
-    assert sum(file.stat().st_size for file in ASSETS.glob("lite.*")) <= 12e6
-    assert info("lite") == info(ASSETS / "lite.onnx")
-    a, b = (Detector(runtime=name, device="cpu")(SAMPLE_PHOTO) for name in ("onnx", "torch"))
+def test_the_assets_leave_room_for_the_code_in_a_wheel_of_25_mb():
+    assert sum(file.stat().st_size for file in ASSETS.iterdir()) < 24e6
+
+
+@pytest.mark.parametrize("model", ["lite", "classic"])
+def test_the_bundled_files_are_small_and_hold_one_model(model):
+    assert sum(file.stat().st_size for file in ASSETS.glob(f"{model}.*")) <= 12e6
+    assert info(model) == info(ASSETS / f"{model}.onnx")
+    a, b = (Detector(model, runtime=x, device="cpu")(SAMPLE_PHOTO) for x in ("onnx", "torch"))
     assert a.class_name[0] == b.class_name[0] == "person"
     np.testing.assert_allclose(a.xyxy[0], b.xyxy[0], atol=2)
 

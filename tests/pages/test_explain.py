@@ -196,3 +196,12 @@ def test_the_page_says_whose_augmentation_it_shows(show, views, words, all_alike
     )
     assert len(shown) > 1
     assert (len(set(shown)) == 1) == all_alike
+
+
+def test_the_page_opens_on_the_best_box_of_a_map_with_a_real_grid(show, sample_page, outputs):
+    page, (network, _, _, scores) = show(sample_page), outputs
+    fine = sum(level[..., 0].numel() for level in network.priors_by_map() if len(level) >= 3)
+    assert fine < len(scores)
+    best = network.priors()[scores[:fine].amax(dim=1).argmax()]
+    chosen = table(page, "priors-table", slice(1, 5), ":has(:checked)")
+    assert chosen[0] == pytest.approx(best[:4].numpy(), abs=6e-4)

@@ -14,7 +14,7 @@ function backdrop(map) {
     for (let cell = 0; cell < map.rows * map.columns; cell++) {
       const top = best(boxesOf({ map, row: Math.floor(cell / map.columns), column: cell % map.columns }));
       grid.append(rect(cellArea(top), "#fff6", { "stroke-width": 0.5 }));
-      if (top.score > 0.02) heat.append(rect(cellArea(top), "none", { fill: data.colours[top.id], opacity: 0.85 * top.score }));
+      if (top.score > 0.02) heat.append(rect(cellArea(top), "none", { fill: data.colours[top.id], opacity: 0.6 * top.score }));
     }
     backdrops.set(map, { grid, heat });
   }
@@ -66,5 +66,7 @@ for (const id of ["priors", "scores"]) {
   );
 }
 
-const bestScores = unpack(data.columns.score);
+// A map of one or two cells across shows nothing of how the grid works, so the page opens on a finer one.
+const firstCoarse = data.maps.slice(1).find(map => Math.max(map.rows, map.columns) < 3);
+const bestScores = unpack(data.columns.score).subarray(0, firstCoarse?.first);
 showCell(box(bestScores.indexOf(bestScores.reduce((a, b) => Math.max(a, b)))));
