@@ -91,9 +91,10 @@ def test_every_picture_comes_before_any_second_view_and_rare_classes_come_early(
     assert sum(view.sample.class_id[0] for view in plan[:250]) >= 9
 
 
-def test_on_little_data_the_class_head_learns_six_times_as_fast():
+def test_on_little_data_new_classes_learn_six_times_as_fast():
     network = tiny_base()
-    adamw, *_ = build_optimizers(network, RECIPE)
+    job = recipes.Job(8, True, 1, frozen_backbone=True, new_classes=True)
+    adamw, *_ = build_optimizers(network, recipes.base(job))
     shares = {weight: group["share"] for group in adamw.param_groups for weight in group["params"]}
     assert {shares[weight] for weight in network.conf.parameters()} == {6}
     assert {shares[weight] for weight in network.loc.parameters()} == {1}
