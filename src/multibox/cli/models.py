@@ -8,17 +8,9 @@ import msgspec
 from typer import Argument, Option
 
 import multibox
-from multibox.cli.options import (
-    MODEL_HELP,
-    Format,
-    Images,
-    InputSize,
-    Json,
-    ModelArgument,
-    parse_size,
-)
+from multibox.cli.options import Format, Images, InputSize, Json, Model, ModelArgument, parse_size
 from multibox.cli.tables import print_table
-from multibox.model.designs import DEFAULT_MODEL
+from multibox.model.designs import DEFAULT_MODEL, EXPLAINED_MODEL
 from multibox.model.priors import box_shapes
 
 
@@ -81,9 +73,7 @@ def info(model: ModelArgument = DEFAULT_MODEL, as_json: Json = False) -> None:
 
 def explain(
     image: Annotated[Path | None, Argument(help="The default is a sample photo.")] = None,
-    model: Annotated[
-        str | None, Option("--model", "-m", help=f"{MODEL_HELP} Default: classic.")
-    ] = None,
+    model: Model = EXPLAINED_MODEL,
     out: Annotated[
         Path | None, Option(help="An .html file, or a folder. Default: runs/explain.")
     ] = None,

@@ -6,6 +6,8 @@ from multibox.core.spec import ModelSpec, NMSSpec, PriorSpec
 from multibox.model.priors import paper_scales
 
 DEFAULT_MODEL = "lite"
+EXPLAINED_MODEL = "classic"
+"""The model that `explain` follows unless another is named."""
 BUNDLED = ("lite", "base", "classic")
 """The designs whose trained weights come with the package."""
 DINOV2 = "vit_small_patch14_dinov2.lvd142m"

@@ -44,14 +44,7 @@ def write_run_report(
 
 
 def _settings(state: RunState) -> dict[str, str]:
-    recipe, record, augmentation = state.recipe, state.record, state.recipe.applied_augmentation
-    kinds = {
-        "mirroring": augmentation.mirror,
-        "colour jitter": augmentation.colour,
-        "patches": augmentation.patch_ious,
-        "zoom-out": augmentation.zoom_out > 1,
-        "mosaics": augmentation.mosaic,
-    }
+    recipe, record = state.recipe, state.record
     pictures = f"{record.train_pictures:,} for training, {record.val_pictures:,} for validation"
     if record.background_pictures:
         pictures += f", and {record.background_pictures:,} of background"
@@ -65,7 +58,7 @@ def _settings(state: RunState) -> dict[str, str]:
         "Optimiser": OPTIMIZERS.get(recipe.optimizer, recipe.optimizer),
         "Peak learning rate": f"{recipe.rate:g}",
         "Objective": recipe.objective,
-        "Augmentation": ", ".join(kind for kind, used in kinds.items() if used) or "none",
+        "Augmentation": ", ".join(recipe.applied_augmentation.kinds) or "none",
         "Precision": recipe.precision,
         "Seed": str(recipe.seed),
     }

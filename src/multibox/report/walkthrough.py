@@ -184,7 +184,7 @@ def _own_augmentation(recipe: Mapping[str, object]) -> Augmentation | None:
     if not recipe:
         return None
     applied = msgspec.convert(recipe, Recipe).applied_augmentation
-    return applied if applied.changes_pictures else None
+    return applied if applied.kinds else None
 
 
 def _best_first(rows: Tensor) -> Tensor:

@@ -36,9 +36,16 @@ class Augmentation(Struct, frozen=True):
     mosaic: float = 0.0
 
     @property
-    def changes_pictures(self) -> bool:
-        """Whether anything is switched on."""
-        return any((self.patch_ious, self.zoom_out > 1, self.mirror, self.colour, self.mosaic))
+    def kinds(self) -> list[str]:
+        """The names of those that are switched on."""
+        switches = {
+            "mirroring": self.mirror,
+            "colour jitter": self.colour,
+            "patches": self.patch_ious,
+            "zoom-out": self.zoom_out > 1,
+            "mosaics": self.mosaic,
+        }
+        return [kind for kind, used in switches.items() if used]
 
 
 class Recipe(Struct, frozen=True, kw_only=True):

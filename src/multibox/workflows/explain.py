@@ -17,10 +17,8 @@ from multibox.data.load import as_dataset
 from multibox.data.pairing import PictureIndex
 from multibox.media.images import read_picture
 from multibox.media.resize import stretch
+from multibox.model.designs import EXPLAINED_MODEL
 from multibox.model.locate import SAMPLE_PHOTO
-
-EXPLAINED_MODEL = "classic"
-"""The model that the page follows unless another is named."""
 
 
 def explain(
