@@ -25,6 +25,21 @@ def test_nms_agrees_with_the_obvious_version(seed):
     spec = NMSSpec(0.3, (0.1, 0.9, 1.0)[seed % 3], (15, None)[seed % 2], (200, 12)[seed // 6])
     boxes, scores = random_boxes(120).view(3, 40, 4), torch.rand(3, 40, 4)
     scores[1] *= seed % 4 > 0
+    assert_agrees(boxes, scores, spec)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_weak_boxes_are_kept_when_the_strong_ones_are_all_one_object(seed):
+    torch.manual_seed(seed)
+    boxes, scores = random_boxes(360).view(3, 120, 4), torch.rand(3, 120, 2) / 2
+    copies = (10, 40, 110)[seed % 3]
+    boxes[0, :copies] = boxes[0, 0].clone()
+    scores[0, :copies] += 0.5
+    scores[2, 1:] = 0
+    assert_agrees(boxes, scores, NMSSpec(0.3, 0.01, None, 3))
+
+
+def assert_agrees(boxes, scores, spec):
     result = non_max_suppression(boxes, scores, spec)
     for image, count in enumerate(result.counts):
         fields = (result.scores, result.class_ids, result.boxes)

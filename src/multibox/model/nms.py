@@ -7,6 +7,9 @@ from torchvision.ops import batched_nms
 from multibox.core.detections import PaddedDetections
 from multibox.core.spec import NMSSpec
 
+GROWTH = 8
+"""NMS first tries this many candidates for each box that it may keep, then this many times more."""
+
 
 def candidates(scores: Tensor, spec: NMSSpec) -> Tensor:
     """Which of `[batch, boxes, classes]` scores are high enough to enter NMS."""
@@ -18,7 +21,22 @@ def candidates(scores: Tensor, spec: NMSSpec) -> Tensor:
 
 
 def non_max_suppression(boxes: Tensor, scores: Tensor, spec: NMSSpec) -> PaddedDetections[Tensor]:
-    """From `[batch, boxes, 4]` corners and `[batch, boxes, classes]` scores."""
+    """From `[batch, boxes, 4]` corners and `[batch, boxes, classes]` scores.
+
+    A lower score suppresses no higher one. So once a picture's best candidates leave
+    `max_detections` boxes, its others cannot change the result, and are not compared.
+    """
+    passed, tried = (scores > spec.min_score).sum((1, 2)), GROWTH * spec.max_detections
+    while tried < passed.max():
+        lowest = scores.flatten(1).topk(tried, sorted=False).values.amin(1)
+        kept = _suppress(boxes, scores.masked_fill(scores < lowest[:, None, None], 0), spec)
+        if ((kept.counts == spec.max_detections) | (passed <= tried)).all():
+            return kept
+        tried *= GROWTH
+    return _suppress(boxes, scores, spec)
+
+
+def _suppress(boxes: Tensor, scores: Tensor, spec: NMSSpec) -> PaddedDetections[Tensor]:
     batch, _, classes = scores.shape
     image, box, class_id = candidates(scores, spec).nonzero(as_tuple=True)
     corners, score = boxes[image, box], scores[image, box, class_id]
