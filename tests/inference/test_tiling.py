@@ -54,6 +54,18 @@ def test_tiling_raises_recall_on_a_large_picture(shared):
     assert tiled.mean() > 0.5
 
 
+def test_a_second_looser_piece_from_one_tile_does_not_widen_an_object():
+    def boxes(xyxy, scores):
+        xyxy = np.array(xyxy, np.float32).reshape(-1, 4)
+        return Detections(xyxy, np.array(scores, np.float32), np.zeros(len(xyxy), int), ("a",))
+
+    windows = np.array([[0, 0, 175, 100], [0, 0, 100, 100], [75, 0, 175, 100]])
+    left = boxes([[60, 20, 100, 60]], [0.8])
+    right = boxes([[0, 20, 45, 60], [0, 20, 90, 75]], [0.9, 0.4])
+    merged = merge_tiles([boxes([], []), left, right], windows, 0.5)
+    assert merged.xyxy.tolist() == [[60, 20, 120, 60]]
+
+
 def test_tiling_finds_people_that_are_too_small_for_one_look():
     photo, canvas = Image.open(SAMPLE_PHOTO).resize((160, 160)), Image.new("RGB", (1600, 640))
     people = Detector(classes="person")(photo)

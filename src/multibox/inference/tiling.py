@@ -64,10 +64,14 @@ def _seen_whole(found: Detections, cut: Bools, grid: BoxGrid) -> Bools:
 def _join_pieces(
     found: Detections, frames: Floats, pieces: Bools, keep: Bools, grid: BoxGrid
 ) -> None:
-    """Two pieces are one object if they agree where their tiles overlap. Changes its arguments."""
+    """Two pieces are one object if they agree where their tiles overlap. Changes its arguments.
+
+    Each tile gives an object one piece, so that a second, looser box from it widens nothing.
+    """
     seen = found.xyxy.copy()
     for first in sorted(np.flatnonzero(pieces).tolist(), key=lambda row: -found.confidence[row]):
         chain, pieces[first] = [first] if pieces[first] else [], False
+        given = {tuple(frames[first])}
         while chain:
             row = chain.pop()
             rows = grid.near(row)
@@ -78,9 +82,12 @@ def _join_pieces(
             both = box_area(_common(mine, theirs))
             rows = rows[both > 0.5 * (box_area(mine) + box_area(theirs) - both)]
             pieces[rows] = keep[rows] = False
-            corners = np.concatenate([found.xyxy[first : first + 1], seen[rows]])
+            best = {tuple(frames[i]): i for i in rows[found.confidence[rows].argsort()].tolist()}
+            new = [i for tile, i in best.items() if tile not in given]
+            given.update(best)
+            corners = np.concatenate([found.xyxy[first : first + 1], seen[new]])
             found.xyxy[first] = *corners[:, :2].min(axis=0), *corners[:, 2:].max(axis=0)
-            chain += rows.tolist()
+            chain += new
 
 
 def _common(a: Floats, b: Floats) -> Floats:
