@@ -55,14 +55,10 @@ def test_tiling_raises_recall_on_a_large_picture(shared):
 
 
 def test_a_second_looser_piece_from_one_tile_does_not_widen_an_object():
-    def boxes(xyxy, scores):
-        xyxy = np.array(xyxy, np.float32).reshape(-1, 4)
-        return Detections(xyxy, np.array(scores, np.float32), np.zeros(len(xyxy), int), ("a",))
-
     windows = np.array([[0, 0, 175, 100], [0, 0, 100, 100], [75, 0, 175, 100]])
-    left = boxes([[60, 20, 100, 60]], [0.8])
-    right = boxes([[0, 20, 45, 60], [0, 20, 90, 75]], [0.9, 0.4])
-    merged = merge_tiles([boxes([], []), left, right], windows, 0.5)
+    left = found((60, 20, 100, 60, 0.8, 0))
+    right = found((0, 20, 45, 60, 0.9, 0), (0, 20, 90, 75, 0.4, 0))
+    merged = merge_tiles([found(), left, right], windows, 0.5)
     assert merged.xyxy.tolist() == [[60, 20, 120, 60]]
 
 
