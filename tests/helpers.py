@@ -176,6 +176,16 @@ def python(*arguments):
     return subprocess.run([sys.executable, *map(str, arguments)], capture_output=True, text=True)
 
 
+def in_two_processes(*arguments):
+    """Run a script or a module under torchrun, which must succeed, and give its error output."""
+    result = python(
+        "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d",
+        "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", *arguments, "--device", "cpu",
+    )  # fmt: skip
+    assert result.returncode == 0, result.stderr
+    return result.stderr
+
+
 def tiny_base(backbone="test_vit"):
     """`base` over a transformer with few and random weights, for two classes."""
     import torch

@@ -91,6 +91,16 @@ def test_int8_says_what_it_costs(cli, shapes, shapes_run):
     assert "--data" in cli("export", "lite", "--int8").err
 
 
+def test_an_int8_file_that_finds_nothing_is_not_kept(monkeypatch, shapes, shapes_run):
+    torch.manual_seed(0)
+    graph = exporting.dense_graph(SSD(multibox.info(shapes_run).spec).eval(), raw=False)
+    monkeypatch.setattr(exporting, "int8_graph", lambda *_: graph)
+    count = len(multibox.load_dataset(shapes).splits["val"])
+    with pytest.raises(MultiboxError, match=rf"to 0\.0\d\d on {count} pictures"):
+        multibox.export(shapes_run, "small.onnx", int8=True)
+    assert not Path("small.onnx").exists()
+
+
 def test_an_export_that_differs_is_not_kept(monkeypatch, shapes_run):
     other = load_model(shapes_run).network
     other.conf[0].bias.data += 1

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 import torch
-from helpers import python, sample, shapes_dataset, tiny_base, write
+from helpers import in_two_processes, sample, shapes_dataset, tiny_base, write
 from msgspec import structs
 from safetensors.torch import load_file
 
@@ -162,11 +162,8 @@ def test_a_timed_run_stops_caching_in_time_and_says_what_it_left_out(
 
 
 def test_two_processes_share_the_work(start, data):
-    result = python(
-        "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", "-m", "multibox", "train", data,
-        "-m", start, "--epochs", 2, "--size", "160x96", "--device", "cpu",
-    )  # fmt: skip
-    assert result.returncode == 0, result.stderr
-    assert f"{8 * 24} training views" in result.stderr
+    log = in_two_processes(
+        "-m", "multibox", "train", data, "-m", start, "--epochs", 2, "--size", "160x96"
+    )
+    assert f"{8 * 24} training views" in log
     assert Path("runs/data/best.onnx").exists() and not Path("runs/data/features").exists()

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import TINY_MODEL, shapes_dataset, shapes_picture
+from helpers import TINY_MODEL, in_two_processes, shapes_dataset, shapes_picture
 from safetensors.torch import load_file
 
 import multibox
@@ -51,6 +51,14 @@ def test_a_kept_class_is_found_exactly_as_before(run):
     assert multibox.info(run).spec.classes == ("x", "y", "blue")
     for model in (run / "best.onnx", run / "best.safetensors", run / "last.safetensors"):
         assert_as_at_first(model, "blue")
+
+
+def test_a_class_is_kept_under_torchrun_too(data):
+    in_two_processes(
+        "-m", "multibox", "train", data, "-m", TINY_MODEL, "--keep", "blue", "--epochs", 1
+    )
+    assert multibox.info("runs/new").spec.classes == ("x", "y", "blue")
+    assert_as_at_first("runs/new", "blue")
 
 
 def test_a_score_that_is_given_holds_for_kept_classes_too(run):

@@ -10,7 +10,16 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import TINY_MODEL, log_of, picture, python, shapes_dataset, snapshot, voc_xml, write
+from helpers import (
+    TINY_MODEL,
+    in_two_processes,
+    log_of,
+    picture,
+    shapes_dataset,
+    snapshot,
+    voc_xml,
+    write,
+)
 from msgspec.structs import replace
 from safetensors.torch import load_file
 
@@ -176,13 +185,10 @@ main()
 
 def test_two_processes_train_one_model(shapes_run):
     data = shapes_dataset(Path("data"), train=9, val=5)
-    result = python(
-        "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d",
-        "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1", write("spy.py", SPY), "train",
-        data, "--model", shapes_run, "--epochs", 3, "--device", "cpu",
-    )  # fmt: skip
-    assert result.returncode == 0, result.stderr
-    assert result.stderr.count("in 2 processes") == 1
+    log = in_two_processes(
+        write("spy.py", SPY), "train", data, "--model", shapes_run, "--epochs", 3
+    )
+    assert log.count("in 2 processes") == 1
     (pixels, weights), (other_pixels, other_weights) = map(torch.load, ("rank0.pt", "rank1.pt"))
     assert not torch.equal(pixels, other_pixels)
     torch.testing.assert_close(weights, other_weights, atol=0, rtol=0)

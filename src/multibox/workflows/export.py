@@ -177,7 +177,10 @@ def _compare(
     found = (detect_all(detector, samples, classes) for detector in detectors)
     before, after = (mean_average_precision(curves(samples, each))[0] for each in found)
     if before - after > WORST_INT8_LOSS:
-        raise MultiboxError(f"int8 takes voc07_map from {before:.3f} to {after:.3f}; not kept.")
+        raise MultiboxError(
+            f"int8 takes voc07_map from {before:.3f} to {after:.3f} on {len(samples)} pictures, "
+            "so the file was not kept. For a smaller file, use --half."
+        )
     times = median_milliseconds(detectors, pictures[:TIMED_PICTURES])
     return Int8Trial(len(samples), before, after, *times)
 
