@@ -33,7 +33,7 @@ MIXED_POWER = 0.6
 """A filter that mixes channels can lose the precision that they gain, so they get only a part."""
 MOST_COMPROMISE = 2
 """How many times coarser a typical channel may become for sharing its gain with a sum."""
-UNCLIPPED = 0.9
+UNCLIPPED = 0.99
 """The share of pictures whose extremes a tensor's bytes can hold."""
 
 

@@ -32,7 +32,7 @@ from multibox.workflows.scoring import detect_all, require_known_classes
 if TYPE_CHECKING:
     from multibox.model.files import Model
 
-CALIBRATION_PICTURES = 64
+CALIBRATION_PICTURES = 256
 TRIAL_PICTURES = 500
 WORST_INT8_LOSS = 0.1
 
