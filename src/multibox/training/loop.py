@@ -18,7 +18,7 @@ from multibox.model.surgery import first_branch, kept_weights, save_joined
 from multibox.training.checkpoint import RunState
 from multibox.training.feature_cache import FeatureCache
 from multibox.training.feeds import FeatureFeed, PictureFeed
-from multibox.training.history import LogRow, write_log
+from multibox.training.history import LogRow, mean_losses, write_log
 from multibox.training.learner import Learner
 from multibox.training.run_folder import RunFolder
 from multibox.training.validation import Validation, Validator
@@ -197,11 +197,12 @@ class Loop:
 
     def _log(self, validate: bool) -> None:
         state = self.state
-        losses = {
+        recent = {
             name: float(torch.stack([step[name] for step in self._losses]).mean())
             for name in self._losses[0]
         }
         self._losses.clear()
+        losses = mean_losses(recent, self.epoch, state.log)
         row = LogRow(self.epoch, state.seconds, state.recipe.rate_at(state.progress), losses)
         if validate:
             self._validate(row)
