@@ -310,3 +310,9 @@ writer.close()
     assert outcome.returncode == (-signal.SIGKILL if ending == "kill" else 0), outcome.stderr
     assert ending == "kill" or outcome.stdout.startswith("copy.mp4: cannot write it")
     assert len(facts("copy.mp4")[0]) >= 80
+
+
+def test_a_title_that_is_not_utf_8_does_no_harm():
+    path = clip("a.mkv", 3)
+    path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe4vf"))
+    assert len(read(path)) == 3

@@ -99,9 +99,9 @@ class VideoReader:
         rates = (stream.average_rate, stream.guessed_rate)
         self.info = VideoInfo(
             source if isinstance(source, Path) else None,
-            stream.time_base or Fraction(1, 90_000),
-            next((rate for rate in rates if rate and rate < 90_000), Fraction(30)),
-            stream.sample_aspect_ratio or Fraction(1),
+            Fraction(stream.time_base or Fraction(1, 90_000)),
+            Fraction(next((rate for rate in rates if rate and rate < 90_000), 30)),
+            Fraction(stream.sample_aspect_ratio or 1),
             stream.frames or None,
             self._input.is_live(),
         )

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterator
 from fractions import Fraction
 from pathlib import Path
+from typing import Any
 
 import av
 from av.container import InputContainer
@@ -27,6 +28,8 @@ _MAX_WATCHED_BYTES = 50_000_000
 _STATE_A_DURATION = frozenset({"matroska,webm", "avi", "flv"})
 _UNCOUNTED = 1 << 30
 """The count of frames in an AVI that was written to a pipe."""
+_ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
+"""PyAV 18 refuses a file whose title is not UTF-8 unless it is told not to. 19 never does."""
 
 
 class VideoInput:
@@ -167,14 +170,12 @@ def plays_as_it_arrives(arrivals: list[tuple[float, float]]) -> bool:
 
 def _open(source: Path | str) -> InputContainer:
     if isinstance(source, Path):
-        return av.open(str(source.absolute()), metadata_errors="replace")
+        return av.open(str(source.absolute()), **_ANY_METADATA)
     name, driver, attempts = _address(source)
     while True:
         try:
             options = attempts.pop(0)
-            return av.open(
-                name, "r", driver, options, timeout=TIMEOUT_SECONDS, metadata_errors="replace"
-            )
+            return av.open(name, "r", driver, options, timeout=TIMEOUT_SECONDS, **_ANY_METADATA)
         except av.FFmpegError:
             if not attempts:
                 raise

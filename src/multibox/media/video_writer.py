@@ -70,8 +70,8 @@ class VideoWriter:
         with self._writing():
             frame = self._converter.reformat(
                 as_frame(pixels),
-                self._stream.width,
-                self._stream.height,
+                self._stream.codec_context.width,
+                self._stream.codec_context.height,
                 "yuv420p",
                 dst_colorspace=Colorspace.ITU709,
                 dst_color_range=ColorRange.MPEG,
