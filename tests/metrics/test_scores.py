@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -57,6 +58,24 @@ def test_150_objects_can_score_one():
     assert (scores.voc07_map, scores.coco_ap) == pytest.approx((1, 1))
 
 
+def test_a_crowded_picture_takes_memory_in_line_with_its_boxes():
+    boxes = [(x, y, x + 8, y + 8) for x in range(0, 1000, 10) for y in range(0, 600, 10)]
+    objects, every_other = sample(boxes), found(*[(*box, 0.9, 0) for box in boxes[::2]])
+    tracemalloc.start()
+    scores, reviewed = score([objects], [every_other], ("a", "b")), review(objects, every_other)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert (scores.voc_map, scores.coco_ap) == pytest.approx((0.5, 51 / 101))
+    assert reviewed.missed.sum() == 3000
+    assert peak < 20e6  # One table of all pairs would take 144 MB.
+
+
+def test_a_misnamed_difficult_object_adds_nothing_to_its_class():
+    result = review(sample([A], difficult=[True]), found((*A, 0.9, 1)))
+    assert result.mistakes_by_class == {(1, "wrong class"): 1}
+    assert confusion_matrix([result], 2).tolist() == [[0, 0, 0], [0, 0, 0], [0, 1, 0]]
+
+
 def test_the_best_threshold_on_paper():
     scores = score(
         [sample([A, B])], [found((*A, 0.9, 0), (*B, 0.605, 0), (*AWAY, 0.395, 0))], ("a", "b")
@@ -79,11 +98,13 @@ def test_an_object_stands_once_in_the_confusion_matrix():
     assert confusion_matrix([result], 2).tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(10))
 def test_coco_scores_are_those_of_pycocotools(seed):
     rng, annotations, results = np.random.default_rng(seed), [], []
     for number in range(1, 61):
         box = np.concatenate([rng.uniform(0, 100, 2), rng.uniform(10, 100, 2)]).round(2)
+        if seed % 2:  # On a coarse grid, boxes compete for objects and their IoUs are often equal.
+            box = np.concatenate([rng.integers(0, 3, 2), rng.integers(6, 9, 2)]) * 10.0
         owner = {"image_id": int(rng.integers(8)), "category_id": int(rng.choice([0, 3, 7]))}
         crowd = int(rng.random() < 0.15)
         annotations.append(
@@ -92,7 +113,7 @@ def test_coco_scores_are_those_of_pycocotools(seed):
         for _ in range(rng.integers(3)):
             results.append(
                 {
-                    "bbox": abs(box + rng.normal(0, 4, 4)).tolist(),
+                    "bbox": abs(box + rng.normal(0, 4, 4).round(-1 if seed % 2 else 9)).tolist(),
                     "score": round(rng.random(), 1),
                     **owner,
                 }

@@ -1,46 +1,67 @@
-"""Average precision as COCO defines it, computed by faster-coco-eval."""
+"""Average precision as COCO defines it.
+
+The figures are those of pycocotools. Its table of every detection against every object would take
+gigabytes for a crowded picture, so only the pairs that overlap are kept here.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
-from faster_coco_eval import COCO, COCOeval_faster
 
-from multibox.core.boxes import Floats, xyxy_to_xywh
+from multibox.core.boxes import Bools, Floats
 from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
-from multibox.data.formats.coco import document, image_ids
+from multibox.data.formats.coco import image_ids
+from multibox.metrics.voc import Curve, overlaps, share_in_crowd
 
+IOUS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 MAX_DETECTIONS = 100
 """For each picture and class. It rises where a picture has more objects of one class than that."""
 
 
-def coco_precision(
-    samples: Sequence[Sample], found: Sequence[Detections], classes: Sequence[str]
-) -> dict[int, Floats]:
-    """For each class id with objects, its AP at the ten IoU thresholds from 0.5 to 0.95."""
-    # Equal scores are ranked by image id, so the order of the source's ids is kept.
-    ids = np.argsort(np.argsort(np.array(image_ids(samples)))).tolist()
-    content = document(samples, classes, range(len(classes)), ids)
-    results = [
-        {"image_id": image, "category_id": class_id, "bbox": box, "score": score}
-        for image, each in zip(ids, found, strict=True)
-        for box, class_id, score in zip(
-            xyxy_to_xywh(each.xyxy.astype(np.float64)).tolist(),
-            each.class_id.tolist(),
-            each.confidence.tolist(),
-            strict=True,
-        )
-    ]
-    scored = np.unique(np.concatenate([s.class_id[~s.crowd] for s in samples])).tolist()
-    if not results or not scored:
-        return {class_id: np.zeros(10) for class_id in scored}
-
-    truth = COCO(content)
-    evaluation = COCOeval_faster(truth, truth.loadRes(results), "bbox")
+def coco_precision(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[int, Floats]:
+    """For each class id with objects, its AP at each of the ten `IOUS`."""
     fullest = max(int(np.bincount(sample.class_id, minlength=1).max()) for sample in samples)
-    evaluation.params.maxDets = [MAX_DETECTIONS if fullest <= MAX_DETECTIONS else 2 * fullest]
-    evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, 1e10]], ["all"]
-    evaluation.evaluate()
-    evaluation.accumulate()
-    precision = evaluation.eval["precision"][..., 0, 0].mean(axis=1)
-    return {class_id: precision[:, class_id] for class_id in scored}
+    limit = MAX_DETECTIONS if fullest <= MAX_DETECTIONS else 2 * fullest
+    # Equal scores are ranked by image id.
+    pictures = [
+        (samples[i], _most_confident(found[i], limit)) for i in np.argsort(image_ids(samples))
+    ]
+    right = np.hstack([_matched(*pair) for pair in pictures])
+    counts = right | (np.concatenate([share_in_crowd(*pair) for pair in pictures]) < IOUS[:, None])
+    confidence = np.concatenate([each.confidence for _, each in pictures])
+    class_id = np.concatenate([each.class_id for _, each in pictures])
+    order = np.argsort(-confidence, kind="stable")
+    labelled = np.concatenate([sample.class_id[~sample.crowd] for sample in samples])
+    result = {}
+    for number, objects in zip(*np.unique(labelled, return_counts=True), strict=True):
+        own = order[class_id[order] == number]
+        ranked = (own[counts[level, own]] for level in range(len(IOUS)))
+        curves = (
+            Curve.of(objects, confidence[rows], right[level, rows])
+            for level, rows in enumerate(ranked)
+        )
+        result[int(number)] = np.array([curve.precision_at(RECALLS).mean() for curve in curves])
+    return result
+
+
+def _most_confident(found: Detections, limit: int) -> Detections:
+    """Up to `limit` boxes of each class, sorted by class and then from the most confident down."""
+    found = found[np.lexsort((-found.confidence, found.class_id))]
+    return found[np.arange(len(found)) - np.searchsorted(found.class_id, found.class_id) < limit]
+
+
+def _matched(sample: Sample, found: Detections) -> Bools:
+    """`[IOUS, detections]`: each box in turn takes the free object that it overlaps most."""
+    pairs = overlaps(sample, found, IOUS[0])
+    order = np.lexsort((-pairs.object, -pairs.iou, pairs.detection))
+    order = order[(found.class_id[pairs.detection] == sample.class_id[pairs.object])[order]]
+    candidates = list(zip(*(column[order].tolist() for column in pairs), strict=True))
+    right = np.zeros((len(IOUS), len(found)), bool)
+    for matched, min_iou in zip(right, IOUS.tolist(), strict=True):
+        taken = set()
+        for row, index, iou in candidates:
+            if iou >= min_iou and index not in taken and not matched[row]:
+                matched[row] = True
+                taken.add(index)
+    return right

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from multibox.core.boxes import Bools, Ints, pairwise_iou
+from multibox.core.boxes import Bools, Ints
 from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
-from multibox.metrics.voc import IGNORED, MATCH_IOU, judge
+from multibox.metrics.voc import IGNORED, MATCH_IOU, judge, overlaps
 
 NEAR_IOU = 0.1
 RIGHT, NOT_COUNTED, MISSED = "right", "not counted", "missed"
@@ -69,9 +69,12 @@ class Review:
 def review(sample: Sample, found: Detections) -> Review:
     """`found` should already be cut at the score threshold."""
     verdict = judge(sample, found)
-    overlap = pairwise_iou(found.xyxy, sample.xyxy) * ~sample.crowd
-    same = found.class_id[:, None] == sample.class_id
-    own, other = overlap * same, overlap * ~same
+    pairs = overlaps(sample, found, NEAR_IOU)
+    same = found.class_id[pairs.detection] == sample.class_id[pairs.object]
+    own, other, near = (
+        pairs.best(classes & (pairs.iou > iou), len(found))
+        for classes, iou in ((same, MATCH_IOU), (~same, MATCH_IOU), (same, NEAR_IOU))
+    )
     target, kinds = verdict.clip(min=-1), []
     missed = ~(sample.difficult | sample.crowd)
     for row, outcome in enumerate(verdict):
@@ -79,15 +82,14 @@ def review(sample: Sample, found: Detections) -> Review:
             kind, missed[outcome] = RIGHT, False
         elif outcome == IGNORED:
             kind = NOT_COUNTED
-        elif own[row].max(initial=0) > MATCH_IOU:
+        elif own[row] >= 0:
             kind = "duplicate"
-        elif other[row].max(initial=0) > MATCH_IOU:
-            index = other[row].argmax()
-            # An object stands once in the confusion matrix, and a right box has the first claim.
-            target[row] = -1 if index in target else index
+        elif (index := other[row]) >= 0:
+            # An object that counts stands once in the confusion matrix, first for a right box.
+            target[row] = -1 if index in target or sample.difficult[index] else index
             kind, missed[index] = "wrong class", False
-        elif own[row].max(initial=0) > NEAR_IOU:
-            kind, missed[own[row].argmax()] = "poor box", False
+        elif near[row] >= 0:
+            kind, missed[near[row]] = "poor box", False
         else:
             kind = "background"
         kinds.append(kind)

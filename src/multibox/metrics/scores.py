@@ -79,7 +79,7 @@ def score(
         each[~np.isin(each.class_id, sample.unlabelled)] if sample.unlabelled else each
         for sample, each in zip(samples, found, strict=True)
     ]
-    voc, coco = curves(samples, found), coco_precision(samples, found, classes)
+    voc, coco = curves(samples, found), coco_precision(samples, found)
     threshold, f1 = best_f1(voc)
     by_iou = np.mean(list(coco.values()) or [np.zeros(10)], axis=0)
 

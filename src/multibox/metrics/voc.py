@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -12,6 +12,48 @@ from multibox.data.dataset import Sample
 
 MATCH_IOU = 0.5
 FALSE, IGNORED = -1, -2
+BLOCK = 256
+"""How many detections are set against a picture's objects at once, which bounds the memory."""
+
+
+class Overlaps(NamedTuple):
+    """Pairs of a detection and an object, as their indices, with the IoU of each pair."""
+
+    detection: Ints
+    object: Ints
+    iou: Floats
+
+    def best(self, among: Bools, detections: int) -> Ints:
+        """For each detection, the object that it overlaps most `among` these pairs, or -1."""
+        detection, objects = self.detection[among], self.object[among]
+        order = np.lexsort((objects, -self.iou[among]))
+        rows, first = np.unique(detection[order], return_index=True)
+        best = np.full(detections, -1)
+        best[rows] = objects[order[first]]
+        return best
+
+
+def overlaps(sample: Sample, found: Detections, min_iou: float) -> Overlaps:
+    """The pairs of any classes with an IoU of `min_iou` or more. Crowds are in none."""
+    boxes, truth = found.xyxy.astype(np.float64), sample.xyxy
+    from_top, parts = np.argsort(boxes[:, 1]), []
+    for start in range(0, len(boxes) or 1, BLOCK):
+        rows = from_top[start : start + BLOCK]
+        top, bottom = boxes[rows, 1].min(initial=np.inf), boxes[rows, 3].max(initial=-np.inf)
+        near = np.flatnonzero((truth[:, 3] > top) & (truth[:, 1] < bottom) & ~sample.crowd)
+        iou = pairwise_iou(boxes[rows], truth[near])
+        row, column = np.nonzero(iou >= min_iou)
+        parts.append((rows[row], near[column], iou[row, column]))
+    return Overlaps(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def share_in_crowd(sample: Sample, found: Detections) -> Floats:
+    """For each detection, the largest share of its area that lies in one crowd of its class."""
+    boxes, shared = found.xyxy.astype(np.float64), np.zeros(len(found))
+    for index in np.flatnonzero(sample.crowd):
+        inside = pairwise_intersection(boxes, sample.xyxy[[index]])[:, 0]
+        shared = np.maximum(shared, inside * (found.class_id == sample.class_id[index]))
+    return np.asarray(shared / box_area(boxes).clip(min=1e-12))
 
 
 def judge(sample: Sample, found: Detections) -> Ints:
@@ -25,18 +67,17 @@ def judge(sample: Sample, found: Detections) -> Ints:
     verdict = np.where(np.isin(found.class_id, sample.unlabelled), IGNORED, FALSE)
     if not len(sample.xyxy):
         return verdict
-    boxes = found.xyxy.astype(np.float64)
-    same = found.class_id[:, None] == sample.class_id
-    overlap = pairwise_iou(boxes, sample.xyxy) * (same & ~sample.crowd)
-    best, close = overlap.argmax(axis=1), overlap.max(axis=1) > MATCH_IOU
+    pairs = overlaps(sample, found, MATCH_IOU)
+    same = found.class_id[pairs.detection] == sample.class_id[pairs.object]
+    best = pairs.best(same & (pairs.iou > MATCH_IOU), len(found))
+    close = best >= 0
     order = np.argsort(-found.confidence, kind="stable")
     claims = order[close[order]]
     winners = claims[np.unique(best[claims], return_index=True)[1]]
     verdict[winners] = best[winners]
     verdict[close & sample.difficult[best]] = IGNORED
     if sample.crowd.any():
-        inside = pairwise_intersection(boxes, sample.xyxy) > MATCH_IOU * box_area(boxes)[:, None]
-        verdict[(verdict == FALSE) & (inside & same & sample.crowd).any(axis=1)] = IGNORED
+        verdict[(verdict == FALSE) & (share_in_crowd(sample, found) > MATCH_IOU)] = IGNORED
     return verdict
 
 
@@ -49,16 +90,25 @@ class Curve:
     precision: Floats
     recall: Floats
 
+    @classmethod
+    def of(cls, objects: int, confidence: Floats, right: Bools) -> Self:
+        """From detections that are sorted by falling confidence, and whether each is right."""
+        hits = np.cumsum(right)
+        return cls(objects, confidence, hits / np.arange(1, len(right) + 1), hits / objects)
+
     @property
     def envelope(self) -> Floats:
         """The best precision at each recall or beyond."""
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 
+    def precision_at(self, recalls: Floats) -> Floats:
+        """The envelope at these recalls, which is 0 at those that are never reached."""
+        return np.append(self.envelope, 0)[np.searchsorted(self.recall, recalls)]
+
     @property
     def voc07_ap(self) -> float:
         """The mean of the envelope at the recalls 0, 0.1, ... 1."""
-        reached = np.searchsorted(self.recall, np.arange(11) / 10)
-        return float(np.append(self.envelope, 0)[reached].mean())
+        return float(self.precision_at(np.arange(11) / 10).mean())
 
     @property
     def voc_ap(self) -> float:
@@ -105,12 +155,8 @@ def ranked_by_class(samples: Sequence[Sample], found: Sequence[Detections]) -> d
 
 def curves(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[int, Curve]:
     """A curve for each class id that has objects which count."""
-    result = {}
-    for class_id, (objects, confidence, right, _) in ranked_by_class(samples, found).items():
-        hits = np.cumsum(right)
-        precision = hits / np.arange(1, len(right) + 1)
-        result[class_id] = Curve(objects, confidence, precision, hits / objects)
-    return result
+    by_class = ranked_by_class(samples, found).items()
+    return {i: Curve.of(each.objects, each.confidence, each.right) for i, each in by_class}
 
 
 def mean_average_precision(by_class: dict[int, Curve]) -> tuple[float, float]:

@@ -76,8 +76,7 @@ def evaluation_content(
 
 def outline(curve: Curve) -> str:
     """The precision envelope as the points of a line in a square of 100."""
-    reached = np.searchsorted(curve.recall, np.arange(101) / 100)
-    heights = 100 - 100 * np.append(curve.envelope, 0)[reached]
+    heights = 100 - 100 * curve.precision_at(np.arange(101) / 100)
     return " ".join(f"{x},{y:.0f}" for x, y in enumerate(heights))
 
 
