@@ -87,7 +87,7 @@ def check(
 
 
 def _print_problems(problems: "list[Problem]", saved: bool) -> None:
-    from multibox.data.problems import by_kind
+    from multibox.data.dataset import by_kind
 
     print(f"\nProblems: {len(problems):,}" if problems else "\nProblems: none")
     groups = by_kind(problems)

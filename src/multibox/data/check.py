@@ -15,10 +15,9 @@ from multibox.core.errors import MultiboxError
 from multibox.core.progress import track
 from multibox.core.spec import MAX_SIDE, Size
 from multibox.core.threads import cores, map_ahead
-from multibox.data.dataset import Dataset, Problem, Sample
+from multibox.data.dataset import Dataset, Problem, Sample, unreadable
 from multibox.data.grouping import LEAK
 from multibox.data.holdout import with_validation
-from multibox.data.measuring import unreadable
 from multibox.media.images import read_picture
 
 TINY = 12

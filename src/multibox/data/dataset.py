@@ -1,12 +1,14 @@
 """A data set in memory, the same whatever format it came from."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
 
 from multibox.core.boxes import Bools, Floats, Ints, box_area
+from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
 
 
@@ -51,6 +53,19 @@ class Sample:
         xyxy, no = xyxy.astype(np.float64), np.zeros(len(xyxy), bool)
         return cls(image, name, size, xyxy, class_id, no, no.copy(), box_area(xyxy))
 
+    def renumbered(self, ids: Ints) -> Self:
+        """The same with class `i` as `ids[i]`, less the objects of classes whose new id is -1."""
+        rows = ids[self.class_id] >= 0
+        return replace(
+            self,
+            xyxy=self.xyxy[rows],
+            class_id=ids[self.class_id[rows]],
+            difficult=self.difficult[rows],
+            crowd=self.crowd[rows],
+            area=self.area[rows],
+            unlabelled=tuple(int(ids[old]) for old in self.unlabelled if ids[old] >= 0),
+        )
+
 
 @dataclass(frozen=True, slots=True)
 class Problem:
@@ -68,6 +83,20 @@ class Problem:
 
     def __str__(self) -> str:
         return f"{self.place}: {self.kind}" + (f" ({self.detail})" if self.detail else "")
+
+
+def unreadable(picture: Path, error: MultiboxError) -> Problem:
+    """The report on a picture that cannot be decoded."""
+    reason = str(error).removeprefix(f"{picture}: ")
+    return Problem(picture, "unreadable picture, left out", reason)
+
+
+def by_kind(problems: Iterable[Problem]) -> dict[str, list[Problem]]:
+    """Problems by kind, the rarest first, so that many of one never bury a few of another."""
+    groups: dict[str, list[Problem]] = {}
+    for problem in problems:
+        groups.setdefault(problem.kind, []).append(problem)
+    return dict(sorted(groups.items(), key=lambda group: len(group[1])))
 
 
 @dataclass(frozen=True, eq=False)

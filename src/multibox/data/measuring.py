@@ -3,11 +3,11 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
 from multibox.data.dataset import Problem
+from multibox.data.dataset import unreadable as unreadable
 from multibox.data.labels import Record
 from multibox.media.images import Header, read_header, read_picture
 
@@ -60,12 +60,6 @@ def _fits_only_upright(record: Record, size: Size) -> bool:
     right = max((box.corners[2] for box in record.boxes), default=0) / 1.02
     bottom = max((box.corners[3] for box in record.boxes), default=0) / 1.02
     return right <= size[0] and bottom <= size[1] and (right > size[1] or bottom > size[0])
-
-
-def unreadable(picture: Path, error: MultiboxError) -> Problem:
-    """The report on a picture that cannot be decoded."""
-    reason = str(error).removeprefix(f"{picture}: ")
-    return Problem(picture, "unreadable picture, left out", reason)
 
 
 def report_deep(headers: Mapping[Record, Header]) -> list[Problem]:

@@ -9,8 +9,7 @@ import numpy as np
 
 from multibox.core.spec import ModelSpec
 from multibox.data.check import TINY, Check, object_sizes
-from multibox.data.dataset import Dataset, Sample
-from multibox.data.problems import by_kind
+from multibox.data.dataset import Dataset, Sample, by_kind
 from multibox.metrics.suspects import Suspect
 from multibox.model.priors import box_shapes
 from multibox.report.pages import marks, thumbnail, write_page
