@@ -137,7 +137,7 @@ def check_dataset(
     if not any(file.exists() for file in files):
         return Check(dataset, size, ["No pictures were found. Name their folder with --images."])
     outcomes = track(
-        map_ahead(_digest, files, threads, 4 * threads), "Checking pictures", len(files)
+        map_ahead(picture_digest, files, threads, 4 * threads), "Checking pictures", len(files)
     )
     digests = dict(zip(files, outcomes, strict=True))
     problems = [*dataset.problems, *(d for d in digests.values() if isinstance(d, Problem))]
@@ -188,7 +188,8 @@ def _without_copies_of_validation(
     return replace(dataset, splits=splits, problems=problems)
 
 
-def _digest(file: Path) -> bytes | Problem:
+def picture_digest(file: Path) -> bytes | Problem:
+    """A digest of the picture's pixels, or the reason why it cannot be decoded."""
     try:
         image = read_picture(file, for_size=(64, 64)).image
     except MultiboxError as error:

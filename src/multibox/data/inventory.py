@@ -53,10 +53,12 @@ class Inventory:
     """
 
     def __init__(self, root: Path, images: Path | None, formats: Mapping[str, Format]) -> None:
+        """A `root` that is a file makes an inventory of that file alone."""
+        files, root = ([root], root.parent) if root.is_file() else (walk(root), root)
         self.root, self.images, self._formats = root, images, formats
         self.used: set[Path] = set()
         self.notes: list[str] = []
-        self._pictures, self.others = _pictures_and_others(walk(root))
+        self._pictures, self.others = _pictures_and_others(files)
         if images:
             self._pictures = _pictures_and_others(walk(images))[0]
         self._recognised: dict[Path, str | None] = {}

@@ -19,7 +19,10 @@ Corners = tuple[float, float, float, float]
 
 
 class Box(Struct, gc=False):
-    """Its corners are unchecked: they may be reversed, outside the picture or NaN."""
+    """A box as its file states it: the corners may be reversed, outside the picture or NaN.
+
+    Only a model's predictions have a `score`.
+    """
 
     name: str
     corners: Corners
@@ -27,6 +30,7 @@ class Box(Struct, gc=False):
     difficult: bool = False
     crowd: bool = False
     area: float = math.nan
+    score: float = math.nan
 
 
 @dataclass(slots=True, eq=False)
@@ -125,3 +129,11 @@ def class_name(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     return "" if value is None else str(value)
+
+
+def score_of(value: object) -> float:
+    """A stated score as a number. Anything else is NaN, since labels may have words there."""
+    try:
+        return float(str(value).replace(",", ".")) if value is not None else math.nan
+    except ValueError:
+        return math.nan

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from multibox.core.errors import MultiboxError, first_line
 from multibox.data.dataset import Problem
-from multibox.data.formats import FORMATS, READABLE
+from multibox.data.formats import FORMATS, READABLE, yolo
 from multibox.data.inventory import Inventory, suffix_of
 from multibox.data.labels import Labels
 from multibox.data.pairing import fold, pair, stem_of
@@ -66,6 +66,24 @@ def read_labels(
             parts[name] = labels
             owner |= dict.fromkeys(pictures, name)
     return parts, unread
+
+
+def read_predictions(source: Path, classes: Sequence[str]) -> Labels:
+    """Another tool's detections, from a file or a folder in a label format, with their scores.
+
+    The records are neither paired with pictures nor repaired. YOLO's indices mean `classes`.
+    """
+    inventory = Inventory(source, None, FORMATS)
+    found = _find(source, inventory, None)
+    (name, read), *others = [(name, read) for name in found if (read := FORMATS[name].read)]
+    if others:
+        raise MultiboxError(
+            f"{source} holds boxes in several formats: {name}, {others[0][0]}. Name the file or "
+            "the folder of one."
+        )
+    if name == "yolo":
+        return yolo.read_predictions(found[name], inventory, classes)
+    return read(found[name], inventory)
 
 
 def not_read(file: Path, format: str | None) -> Problem:

@@ -92,5 +92,5 @@ def join_groups(shapes: Iterable[Shape]) -> list[Box]:
         else:
             first = pieces[0].box
             corners = enclose([value for piece in pieces for value in piece.box.corners])
-            boxes.append(Box(first.name, corners, first.line, first.difficult))
+            boxes.append(Box(first.name, corners, first.line, first.difficult, score=first.score))
     return boxes

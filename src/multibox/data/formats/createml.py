@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from multibox.data.inventory import Inventory
-from multibox.data.labels import Box, Labels, Record, class_name
+from multibox.data.labels import Box, Labels, Record, class_name, score_of
 from multibox.data.shapes import around, floats
 from multibox.data.splits import split_word
 from multibox.data.text import json_key, read_json
@@ -31,5 +31,6 @@ def _read_file(file: Path) -> Iterator[Record]:
         record = Record(file, (name,), split=split)
         for box in item["annotation" if "annotation" in item else "annotations"] or ():
             values = floats(box["coordinates"][key] for key in ("x", "y", "width", "height"))
-            record.boxes.append(Box(class_name(box["label"]), around(*values)))
+            score = score_of(box.get("confidence"))
+            record.boxes.append(Box(class_name(box["label"]), around(*values), score=score))
         yield record

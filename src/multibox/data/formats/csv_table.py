@@ -13,7 +13,7 @@ from multibox.core.files import from_spreadsheet_text, spreadsheet_text
 from multibox.data.dataset import Dataset, Problem
 from multibox.data.formats.writing import class_list, coco_only, short_number
 from multibox.data.inventory import Inventory
-from multibox.data.labels import ONLY_CLASS, Box, Corners, Labels, Record, flag, number
+from multibox.data.labels import ONLY_CLASS, Box, Corners, Labels, Record, flag, number, score_of
 from multibox.data.shapes import around, from_bbox, from_corner
 from multibox.data.splits import split_word
 from multibox.data.text import PICTURE_SUFFIX, Row, read_text, table_rows
@@ -34,6 +34,7 @@ HEADERS = {
     "height": "imageheight imgheight",
     "difficult": "difficult",
     "crowd": "crowd iscrowd isgroupof",
+    "score": "confidence score conf probability prob",
     "split": "split subset set",
 }
 """Each column's spellings, the most telling first, in lower case and with no punctuation."""
@@ -129,7 +130,8 @@ def read_rows(file: Path, delimiter: str, header: list[str], rows: Iterator[Row]
             name = row.get("class", ONLY_CLASS)
             if "bbox" in layout and boxes and re.fullmatch(r"\[.*\]", name):
                 raise MultiboxError(f"{file}:{line}: a list of classes. Give each box its own row.")
-            records[key].boxes += [Box(name, corners, line, *flags) for corners in boxes]
+            score = score_of(row.get("score"))
+            records[key].boxes += [Box(name, xyxy, line, *flags, score=score) for xyxy in boxes]
     marks.check()
     values = [value for r in records.values() for box in r.boxes for value in box.corners]
     normalised = any(0 < value < 1 for value in values) and not any(value > 1.5 for value in values)

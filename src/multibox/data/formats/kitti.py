@@ -1,5 +1,6 @@
 """KITTI: one text file per picture, with a class name and 14 or 15 numbers on each row."""
 
+import math
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -39,9 +40,11 @@ def _read_file(problems: list[Problem], file: Path) -> Iterator[Record]:
         if not (row := re.match(_ROW, text.strip(), re.IGNORECASE)):
             raise MultiboxError(f"{file}:{line}: expected KITTI's class name and 14 or 15 numbers")
         name = row[1].strip()
-        x0, y0, x1, y1 = (number(cell, file, line) for cell in row[2].split()[3:7])
+        values = [number(cell, file, line) for cell in row[2].split()]
+        x0, y0, x1, y1 = values[3:7]
+        score = values[14] if len(values) > 14 else math.nan
         if name.lower() == "dontcare":
             problems.append(Problem(file, "DontCare region, left out", line=line))
         else:
-            record.boxes.append(Box(name, (x0, y0, x1, y1), line))
+            record.boxes.append(Box(name, (x0, y0, x1, y1), line, score=score))
     yield record

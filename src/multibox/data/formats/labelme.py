@@ -9,7 +9,7 @@ from pathlib import Path
 from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.formats.writing import UNSURE, class_list, coco_only
 from multibox.data.inventory import Inventory
-from multibox.data.labels import NO_AREA, Box, Labels, Record, class_name, flag
+from multibox.data.labels import NO_AREA, Box, Labels, Record, class_name, flag, score_of
 from multibox.data.shapes import Shape, ellipse, enclose, floats, join_groups
 from multibox.data.text import json_key, read_json
 
@@ -42,7 +42,9 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
         (x, y), radius = points[:2], math.dist(points[:2], points[2:4])
         corners = ellipse(x, y, radius, radius) if kind == "circle" else enclose(points)
         difficult, crowd = (_has_flag(shape, key) for key in BOX_FLAGS)
-        box = Box(name, corners, difficult=difficult, crowd=crowd)
+        box = Box(
+            name, corners, difficult=difficult, crowd=crowd, score=score_of(shape.get("score"))
+        )
         shapes.append(Shape(box, shape.get("group_id"), kind == "rectangle"))
     size = float(document.get("imageWidth") or 0), float(document.get("imageHeight") or 0)
     yield Record(file, names, join_groups(shapes), size)

@@ -12,7 +12,7 @@ from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.formats.writing import class_list, coco_only, short_number
 from multibox.data.formats.xml_tree import Element, parse_xml
 from multibox.data.inventory import Inventory
-from multibox.data.labels import Box, Corners, Labels, Record, flag, number
+from multibox.data.labels import Box, Corners, Labels, Record, flag, number, score_of
 from multibox.data.shapes import around, enclose, rotated
 
 SIGNATURES = {".xml": r"<annotation[\s>/]"}
@@ -45,8 +45,10 @@ def _read_file(problems: list[Problem], file: Path) -> Iterator[Record]:
         if not shapes:
             kind = "object with no box or polygon, left out"
             problems.append(Problem(file, kind, name, item.sourceline))
+        score = score_of(item.findtext("confidence") or item.findtext("score"))
         for shape in shapes:
-            record.boxes.append(Box(name, _corners(shape, item, file), shape.sourceline, difficult))
+            corners = _corners(shape, item, file)
+            record.boxes.append(Box(name, corners, shape.sourceline, difficult, score=score))
     yield record
 
 

@@ -1,5 +1,6 @@
 """YOLO and Darknet: one text file per picture, with a class index and fractions on each row."""
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -63,6 +64,33 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
     return labels
 
 
+def read_predictions(files: Sequence[Path], inventory: Inventory, classes: Sequence[str]) -> Labels:
+    """Rows that end in a score. Indices mean `classes`, unless the folder has its own list."""
+    configs = [file for file in files if suffix_of(file) in yolo_config.SUFFIXES]
+    config = yolo_config.choose(configs, inventory) if configs else yolo_config.Config(files[0])
+    names = yolo_config.class_names(config, inventory, []) or dict(enumerate(classes))
+    labels = Labels(unlabelled_is_background=True)
+    labels.read_each((f for f in files if f not in configs), partial(_read_predicted, names))
+    return labels
+
+
+def _read_predicted(names: dict[int, str], file: Path) -> Iterator[Record]:
+    record = Record(file, (file.stem,), normalised=True)
+    for line, cells in _cells(file):
+        index, *values = (number(cell, file, line) for cell in cells)
+        if len(values) == 6 and values[5].is_integer() and values[5] >= 1:
+            values.pop()  # A tracker puts its id after the score.
+        score = values.pop() if len(values) % 2 else math.nan
+        if len(values) < 4 or not index.is_integer() or max(values) > LARGEST_FRACTION:
+            raise MultiboxError(
+                f"{file}:{line}: expected a class index, a box or a polygon in fractions of the "
+                "picture, and then the score"
+            )
+        corners = around(*values) if len(values) == 4 else enclose(values)
+        record.boxes.append(Box(names.get(int(index), str(int(index))), corners, line, score=score))
+    yield record
+
+
 def _labels_of(pictures: Path) -> Path:
     parts = list(pictures.parts)
     for index in reversed(range(len(parts))):
@@ -71,13 +99,18 @@ def _labels_of(pictures: Path) -> Path:
     return pictures
 
 
-def _read_file(names: dict[int, str] | None, rows: list[_Row], file: Path) -> Iterator[Record]:
-    record = Record(file, (file.stem,), normalised=True)
+def _cells(file: Path) -> Iterator[tuple[int, list[str]]]:
+    """The line number and the cells of each row that is not empty."""
     for line, text in enumerate(read_text(file).splitlines(), 1):
         cells = [cell.rstrip(",") for cell in text.partition("#")[0].replace(";", " ").split()]
         cells = [cell for cell in (cells[0].split(",") if len(cells) == 1 else cells) if cell]
-        if not cells:
-            continue
+        if cells:
+            yield line, cells
+
+
+def _read_file(names: dict[int, str] | None, rows: list[_Row], file: Path) -> Iterator[Record]:
+    record = Record(file, (file.stem,), normalised=True)
+    for line, cells in _cells(file):
         index, *values = (number(cell, file, line) for cell in cells)
         if len(values) < 4:
             raise MultiboxError(
