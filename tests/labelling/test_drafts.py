@@ -265,7 +265,7 @@ def test_the_missing_extra_is_named(cli, monkeypatch):
     photo("a.png")
     monkeypatch.setitem(sys.modules, "transformers", None)
     monkeypatch.delitem(sys.modules, "multibox.labelling.zero_shot", raising=False)
-    assert 'pip install "multibox[label]"' in cli("label", "photos", "--classes", "cat").err
+    assert "[label]" in cli("label", "photos", "--classes", "cat").err
 
 
 def test_the_page_shows_each_box_and_names_stay_text(model):

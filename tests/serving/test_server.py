@@ -198,7 +198,7 @@ def test_a_taken_port_and_a_missing_extra_name_their_cures(cli, start, monkeypat
     assert code == 1
     assert "--port" in err
     monkeypatch.setitem(sys.modules, "python_multipart", None)
-    assert 'pip install "multibox[serve]"' in cli("serve").err
+    assert "[serve]" in cli("serve").err
 
 
 def test_sigterm_lets_an_accepted_request_finish():

@@ -168,7 +168,7 @@ def test_mistakes_name_their_cure(cli, clip, monkeypatch):
     monkeypatch.setitem(sys.modules, "trackers", None)
     code, _, err = cli("track", clip)
     assert code == 1
-    assert 'pip install "multibox[track]"' in err
+    assert "[track]" in err
     assert not Path("runs").exists()
 
 

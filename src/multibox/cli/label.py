@@ -1,6 +1,5 @@
 """`multibox label`."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ from typer import Argument, Exit, Option
 import multibox
 from multibox.cli.options import Device
 from multibox.cli.tables import print_table
+from multibox.core.errors import shell_words
 from multibox.core.progress import log
 from multibox.labelling import DEFAULT_LABELLER, DEFAULT_SCORE
 
@@ -57,7 +57,7 @@ def label(
     )
     print(f"The model-labelled draft is in {draft.folder}. Open {draft.page} to look it over.")
     if draft.labelled or draft.corrected:
-        print("Correct it, and then:", shlex.join(["multibox", "train", str(draft.folder)]))
+        print("Correct it, and then:", shell_words("multibox", "train", draft.folder))
     if draft.failures:
         log.error("%d of the pictures could not be read", len(draft.failures))
         raise Exit(1)

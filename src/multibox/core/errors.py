@@ -1,5 +1,9 @@
-"""The one exception that stands for a mistake a user can mend."""
+"""The one exception that stands for a mistake a user can mend, and the commands that mend one."""
 
+import os
+import re
+import shlex
+import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 
@@ -14,6 +18,19 @@ def first_line(error: BaseException) -> str:
     """A library's complaint, cut to a length that fits in a message."""
     lines = str(error).strip().splitlines()
     return lines[0][:200] if lines else type(error).__name__
+
+
+def shell_words(*words: object) -> str:
+    """A command or a part of one, quoted so that it can be pasted into this platform's shell."""
+    return " ".join(map(_for_windows if sys.platform == "win32" else shlex.quote, map(str, words)))
+
+
+def _for_windows(word: str) -> str:
+    # `subprocess.list2cmdline` leaves `&`, `(` and `,` bare, which cmd.exe or PowerShell act on.
+    if re.fullmatch(r"[\w.:/\\-]+", word):
+        return word
+    # Backslashes are special only before a quotation mark, which includes the closing one.
+    return '"' + re.sub(r'(\\+)(?="|$)', r"\1\1", word).replace('"', '""') + '"'
 
 
 def failure_of(file: object, error: Exception) -> MultiboxError:
@@ -50,7 +67,27 @@ def needs_extra(extra: str, job: str, modules: set[str], install: str = "") -> I
     except ModuleNotFoundError as error:
         if error.name not in modules:
             raise
-        wanted = install or f'"multibox[{extra}]"'
+        wanted = [install] if install else _own_source(extra)
+        command = shell_words(sys.executable, "-m", "pip", "install", *wanted)
+        run = "In a clone of multibox, run" if wanted[0].startswith(".") else "Run"
         raise MultiboxError(
-            f"{job} needs {error.name}, which is not installed. Run: pip install {wanted}"
+            f"{job} needs {error.name}, which is not installed. {run}: {command}"
         ) from error
+
+
+def _own_source(extra: str) -> list[str]:
+    """pip's arguments for an extra. The name `multibox` on PyPI is not this project's."""
+    import json
+    from importlib.metadata import distributions
+    from urllib.parse import urlsplit
+    from urllib.request import url2pathname
+
+    records = (each.read_text("direct_url.json") for each in distributions(name="multibox"))
+    origin = json.loads(next(records, None) or "{}")
+    if vcs := origin.get("vcs_info"):
+        return [f"multibox[{extra}] @ {vcs['vcs']}+{origin['url']}@{vcs['commit_id']}"]
+    url = urlsplit(origin.get("url", ""))
+    if url.scheme == "file" and os.path.exists(path := url2pathname(url.path)):
+        editable = ["-e"] if origin.get("dir_info", {}).get("editable") else []
+        return [*editable, f"{path}[{extra}]"]
+    return [f".[{extra}]"]

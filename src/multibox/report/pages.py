@@ -2,7 +2,6 @@
 
 import base64
 import io
-import shlex
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +10,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
 from multibox.core.boxes import Floats
-from multibox.core.errors import MultiboxError
+from multibox.core.errors import MultiboxError, shell_words
 from multibox.core.files import write_atomically
 from multibox.core.spec import Size
 from multibox.media.images import read_picture
@@ -36,7 +35,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
         loader=PackageLoader("multibox.report"), autoescape=True, undefined=StrictUndefined
     )
     templates.filters |= {"data_url": data_url, "colour": class_colour, "commas": "{:,}".format}
-    templates.filters["quoted"] = shlex.quote
+    templates.filters["quoted"] = shell_words
     templates.globals["most_boxes"] = MOST_BOXES
     html = templates.get_template(template).render(**content)
     write_atomically(path, html.encode(errors="replace"))
