@@ -1,3 +1,4 @@
+import dataclasses
 import logging
 from pathlib import Path
 
@@ -12,11 +13,13 @@ from msgspec.structs import replace
 
 import multibox
 from multibox import Detector, MultiboxError
+from multibox.core.detections import PaddedDetections
 from multibox.core.onnx_session import open_session
 from multibox.core.spec import NMSSpec
 from multibox.exporters import onnx as exporting
 from multibox.exporters.gptq import round_to_grid
 from multibox.exporters.onnx_nms import with_nms
+from multibox.exporters.verify import check_nms
 from multibox.inference.runtimes.onnx import OnnxRuntime
 from multibox.inference.runtimes.torch import TorchRuntime
 from multibox.media.resize import stretch
@@ -99,6 +102,44 @@ def test_an_int8_file_that_finds_nothing_is_not_kept(monkeypatch, shapes, shapes
     with pytest.raises(MultiboxError, match=rf"to 0\.0\d\d on {count} pictures"):
         multibox.export(shapes_run, "small.onnx", int8=True)
     assert not Path("small.onnx").exists()
+
+
+def test_int8_on_few_pictures_reads_only_what_it_needs_and_is_not_refused(
+    monkeypatch, caplog, shapes, shapes_run
+):
+    graph = exporting.dense_graph(SSD(multibox.info(shapes_run).spec).eval(), raw=False)
+    monkeypatch.setattr(exporting, "int8_graph", lambda *_: graph)  # As `base`, it takes none.
+    data = multibox.load_dataset(shapes)
+    unread = [dataclasses.replace(each, image=Path("absent.png")) for each in data.splits["train"]]
+    data = dataclasses.replace(data, splits={"train": unread, "val": data.splits["val"][:5]})
+    assert multibox.export(shapes_run, "small.onnx", int8=True, data=data).int8.pictures == 5
+    assert "may be chance" in caplog.text and "absent.png" not in caplog.text
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda found: PaddedDetections(*(0 * field for field in found)),
+        lambda found: found._replace(boxes=found.boxes[..., [1, 0, 3, 2]]),
+        lambda found: found._replace(class_ids=found.class_ids[:, ::-1]),
+        lambda found: found._replace(scores=found.scores * 0.99),
+        lambda found: found._replace(counts=found.counts // 2),
+    ],
+    ids=["zeros", "boxes", "classes", "scores", "counts"],
+)
+@pytest.mark.parametrize("highest", [1, 0.005])
+def test_a_wrong_nms_is_refused_even_with_few_boxes(spoil, highest):
+    torch.manual_seed(0)
+    boxes, scores, spec = random_boxes(5)[None], torch.rand(1, 5, 3) * highest, NMSSpec()
+
+    def detect(min_score):
+        kept = non_max_suppression(boxes, scores, replace(spec, min_score=min_score))
+        return PaddedDetections(*(field.numpy() for field in kept))
+
+    dense = boxes.numpy(), scores.numpy()
+    check_nms(dense, detect, spec)
+    with pytest.raises(MultiboxError, match="NMS differs"):
+        check_nms(dense, lambda min_score: spoil(detect(min_score)), spec)
 
 
 def test_an_export_that_differs_is_not_kept(monkeypatch, shapes_run):

@@ -7,7 +7,6 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from helpers import write
 from msgspec.structs import replace
 from torch import nn
 
@@ -18,9 +17,8 @@ from multibox.exporters.int8 import int8_graph
 from multibox.exporters.int8_products import with_int8_products
 from multibox.exporters.onnx_graph import dense_graph
 from multibox.exporters.verify import probe
-from multibox.inference import runtimes
 from multibox.model.designs import DESIGNS
-from multibox.model.locate import DEFAULT_INT8, SAMPLE_PHOTO
+from multibox.model.locate import SAMPLE_PHOTO
 from multibox.model.network import SSD
 
 
@@ -133,23 +131,19 @@ def test_maps_are_enlarged_as_in_torch_at_odd_sizes():
 
 @pytest.mark.parametrize("size", [None, (417, 250)])
 def test_the_bundled_int8_file_is_of_the_bundled_weights(size):
-    assert info(DEFAULT_INT8) == replace(info("lite"), int8=True)
+    assert Detector("lite-int8").manifest == info("lite-int8") == replace(info("lite"), int8=True)
     exact = Detector(size=size, runtime="onnx", score=0.5)(SAMPLE_PHOTO)
-    ours = Detector(DEFAULT_INT8, size=size, score=0.3)(SAMPLE_PHOTO)
+    ours = Detector("lite-int8", size=size, score=0.3)(SAMPLE_PHOTO)
     overlaps = pairwise_iou(exact.xyxy, ours.xyxy) * (exact.class_id[:, None] == ours.class_id)
     assert len(exact) and overlaps.max(axis=1).min() > 0.8
     np.testing.assert_allclose(ours.confidence[overlaps.argmax(axis=1)], exact.confidence, atol=0.1)
 
 
-@pytest.mark.parametrize(
-    ("flags", "int8"), [(None, False), ("avx2", False), ("avx2 avx_vnni", True)]
-)
-def test_int8_is_the_default_only_with_vnni(monkeypatch, flags, int8):
-    monkeypatch.setattr(runtimes, "CPU_INFO", Path("cpuinfo"))
-    if flags:
-        write("cpuinfo", f"flags\t: {flags}\n")
-    assert Detector(device="cpu").manifest.int8 == int8
-    assert not Detector(runtime="onnx").manifest.int8
+def test_only_the_name_decides_whether_lite_runs_in_int8(cli):
+    assert not Detector(device="cpu").manifest.int8
+    assert Detector("lite-int8").manifest.int8
+    assert cli("detect", SAMPLE_PHOTO, "-m", "lite-int8", "--size", 320).code == 0
+    assert "Name lite instead" in cli("export", "lite-int8").err
 
 
 @pytest.mark.parametrize(

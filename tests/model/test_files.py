@@ -13,7 +13,7 @@ from safetensors.torch import load_file, save_file
 from multibox import Detector, MultiboxError, info
 from multibox.core.manifest import Manifest, from_metadata
 from multibox.model.designs import DESIGNS
-from multibox.model.files import load_model, save_model
+from multibox.model.files import describe, load_model, save_model
 from multibox.model.frozen import without_frozen_backbone
 from multibox.model.locate import ASSETS, SAMPLE_PHOTO
 from multibox.model.network import SSD
@@ -36,7 +36,7 @@ def test_the_assets_leave_room_for_the_code_in_a_wheel_of_25_mb():
 @pytest.mark.parametrize("model", ["lite", "classic"])
 def test_the_bundled_files_are_small_and_hold_one_model(model):
     assert sum(file.stat().st_size for file in ASSETS.glob(f"{model}.*")) <= 12e6
-    assert info(model) == info(ASSETS / f"{model}.onnx")
+    assert info(model) == Detector(ASSETS / f"{model}.onnx").manifest
     a, b = (Detector(model, runtime=x, device="cpu")(SAMPLE_PHOTO) for x in ("onnx", "torch"))
     assert a.class_name[0] == b.class_name[0] == "person"
     np.testing.assert_allclose(a.xyxy[0], b.xyxy[0], atol=2)
@@ -58,6 +58,27 @@ def test_the_bundled_base_holds_the_trained_layers_of_its_design():
     graph = onnx.load(ASSETS / "base.onnx", load_external_data=False)
     metadata = {entry.key: entry.value for entry in graph.metadata_props}
     assert from_metadata(metadata, Manifest, ASSETS) == replace(manifest, int8=True)
+
+
+def test_info_agrees_with_detect_and_downloads_nothing():
+    assert info(ASSETS / "base.onnx").spec == info("base").spec
+    assert info("ssd300") == info("torchvision:ssd300_vgg16")
+    assert info("ssd300").spec.classes == info("lite").spec.classes
+
+
+def test_a_stored_threshold_of_0_is_0(cli):
+    save_model(describe(load_model("lite").network, score_threshold=0.0), "all.safetensors")
+    assert Detector("all.safetensors", runtime="torch").score == 0
+    assert "Threshold   0" in cli("info", "all.safetensors").out
+
+
+@pytest.mark.parametrize("name", ["lite", "lite-int8", "ssd300", "ssd512"])
+def test_a_name_that_is_also_a_run_folder_is_refused(cli, name):
+    write(f"{name}/best.safetensors", (ASSETS / "classic.safetensors").read_bytes())
+    for command in (["info"], ["export"], ["detect", SAMPLE_PHOTO, "-m"]):
+        code, _, err = cli(*command, name)
+        assert code and f"./{name}" in err
+    assert info(f"./{name}") == info(Path(name)) == info("classic")
 
 
 def bad_files():
@@ -99,9 +120,9 @@ def test_a_name_without_weights_never_detects(cli, name):
 def test_info(cli):
     facts = json.loads(cli("info", "ssd300", "--json").out)
     assert (len(facts["classes"]), facts["default_boxes"], facts["parameters"]) == (
-        20,
+        80,
         8732,
-        26_285_486,
+        35_641_826,  # As torchvision publishes it.
     )
     assert "voc2007" in cli("info", "lite").out
 

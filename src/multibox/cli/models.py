@@ -43,7 +43,7 @@ def info(model: ModelArgument = DEFAULT_MODEL, as_json: Json = False) -> None:
         from multibox.core.thresholds import Thresholds
 
         print(f"Threshold   {Thresholds.stored_in(manifest)}")
-    elif manifest.score_threshold:
+    elif manifest.score_threshold is not None:
         print(f"Threshold   {manifest.score_threshold}, the best F1 on validation")
     for branch in kept:
         width, height = branch.size

@@ -94,7 +94,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     @property
     def default_score(self) -> float:
         """The least confidence that is reported unless the user says otherwise."""
-        return self.score_threshold or 0.4
+        return 0.4 if self.score_threshold is None else self.score_threshold
 
     @property
     def default_boxes(self) -> int:

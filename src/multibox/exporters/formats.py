@@ -1,6 +1,6 @@
 """The table of export formats."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from importlib import import_module
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -17,7 +17,7 @@ class Exporter(Protocol):
     """Turns a model on the CPU into a file or a folder that describes itself."""
 
     def __call__(
-        self, model: "Model", *, raw: bool, half: bool, calibration: Sequence[Pixels] | None
+        self, model: "Model", *, raw: bool, half: bool, calibration: Iterable[Pixels] | None
     ) -> Content:
         """Export the model, or raise `MultiboxError` if the result does not agree with torch.
 
@@ -26,6 +26,7 @@ class Exporter(Protocol):
             raw: leave NMS out, and take one picture as floats.
             half: store the filters as float16.
             calibration: pictures at the input size. With them, the model is quantised to int8.
+                Each is read only when it is asked for.
         """
 
 

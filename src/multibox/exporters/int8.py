@@ -1,6 +1,6 @@
 """Eight-bit weights and activations, calibrated on the user's pictures."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
 import numpy as np
 import onnx
@@ -21,7 +21,7 @@ DEPTHWISE_STEPS = 127
 LARGEST_BIAS = 2**30
 
 
-def int8_graph(dense: onnx.ModelProto, pictures: Sequence[Pixels]) -> onnx.ModelProto:
+def int8_graph(dense: onnx.ModelProto, pictures: Iterable[Pixels]) -> onnx.ModelProto:
     """`dense_graph` with the feature maps in int8. Offsets, logits and decoding stay in float.
 
     So do the branches of kept classes, which the pictures may not show. Calibrated on blood cells,
@@ -33,7 +33,7 @@ def int8_graph(dense: onnx.ModelProto, pictures: Sequence[Pixels]) -> onnx.Model
 class _Quantiser:
     """Each tensor with a scale is made both in float and as bytes. Unread ones are dropped."""
 
-    def __init__(self, dense: onnx.ModelProto, pictures: Sequence[Pixels]) -> None:
+    def __init__(self, dense: onnx.ModelProto, pictures: Iterable[Pixels]) -> None:
         self.graph = GraphEditor(dense)
         self.results, self.scales, self.grams = calibrate(self.graph, pictures)
 

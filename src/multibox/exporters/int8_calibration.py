@@ -6,7 +6,7 @@ those after it take out again (cross-layer equalisation: Nagel et al., 2019).
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,7 +60,7 @@ class Calibration(NamedTuple):
     grams: dict[str, Array]
 
 
-def calibrate(graph: GraphEditor, pictures: Sequence[Pixels]) -> Calibration:
+def calibrate(graph: GraphEditor, pictures: Iterable[Pixels]) -> Calibration:
     """Run the float graph on the pictures."""
     results = _byte_results(graph)
     nodes = [graph.producer[name] for name in results]

@@ -3,7 +3,7 @@
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +54,10 @@ def to_ncnn(
     *,
     raw: bool = True,
     half: bool = False,
-    calibration: Sequence[Pixels] | None = None,
+    calibration: Iterable[Pixels] | None = None,
 ) -> dict[str, bytes]:
     """An `Exporter`. ncnn has no operator for this NMS, so the result is always raw."""
-    assert not calibration, "`FORMATS` says that ncnn has no int8"
+    assert calibration is None, "`FORMATS` says that ncnn has no int8"
     manifest = replace(model.manifest, raw=True, thresholded=False)
     spec, pixels = manifest.spec, probe(manifest.spec.size)
     try:

@@ -1,6 +1,6 @@
 """A model as an ONNX file: the network, perhaps in fewer bits, then NMS and the manifest."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from onnx import helper, numpy_helper
 
 from multibox.core.boxes import Pixels
+from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import first_line
 from multibox.core.manifest import Manifest, to_metadata
 from multibox.core.onnx_session import FREE_AXES, open_session
@@ -32,31 +33,36 @@ def to_onnx(
     *,
     raw: bool = False,
     half: bool = False,
-    calibration: Sequence[Pixels] | None = None,
+    calibration: Iterable[Pixels] | None = None,
 ) -> bytes:
     """An `Exporter`. An int8 graph cannot match torch closely, so only its NMS is checked here."""
-    manifest = replace(model.manifest, raw=raw, int8=bool(calibration))
+    manifest = replace(model.manifest, raw=raw, int8=calibration is not None)
     spec, label = manifest.spec, Path(manifest.spec.name)
     any_size = None if raw else _graph_for_any_size(model.network, half)
     graph = any_size or dense_graph(model.network, raw)
     if half and not any_size:
         store_as_half(graph)
-    if calibration:
+    if calibration is not None:
         is_transformer = isinstance(model.network.features, FrozenBackbone)
         graph = with_int8_products(graph) if is_transformer else int8_graph(graph, calibration)
 
     pixels = probe(spec.size)
     inputs = {"images": pixels.transpose(0, 3, 1, 2).astype(np.float32) if raw else pixels}
     dense = open_session(graph.SerializeToString(), label).run(None, inputs)
-    if not calibration:
+    if calibration is None:
         check_network(model.network, pixels, dense, half)
     if raw:
         return _serialise(graph, manifest)
 
     by_class = Thresholds.stored_in(manifest).of(spec.classes) if manifest.thresholded else ()
     content = _serialise(with_nms(graph, spec, manifest.default_boxes, by_class), manifest)
-    inputs["min_score"] = np.array([spec.nms.min_score], np.float32)
-    check_nms(dense, open_session(content, label).run(["scores"], inputs)[0], spec.nms)
+    session = open_session(content, label)
+
+    def detect(min_score: float) -> PaddedDetections[Array]:
+        least = np.array([min_score], np.float32)
+        return PaddedDetections(*session.run(None, inputs | {"min_score": least}))
+
+    check_nms(dense, detect, spec.nms)
     return content
 
 

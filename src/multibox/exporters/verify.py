@@ -4,12 +4,14 @@ The check has two parts, since NMS turns a tiny change of score into another set
 boxes and scores against torch's, then the export's NMS against torch's on the same input.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+from msgspec.structs import replace
 
-from multibox.core.boxes import Floats, Pixels
+from multibox.core.boxes import Bools, Floats, Pixels
+from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import NMSSpec, Size
 from multibox.media.images import read_picture
@@ -23,6 +25,7 @@ TOLERANCE, HALF_TOLERANCE = 2e-3, 3e-2
 """On scores and on corners, which both run from 0 to 1."""
 NMS_AGREEMENT = 0.95
 """An overlap that lies exactly on the threshold may fall either way."""
+MIN_CANDIDATES = 100
 
 
 def probe(size: Size) -> Pixels:
@@ -41,9 +44,33 @@ def check_network(network: SSD, pixels: Pixels, dense: Sequence[Floats], half: b
         raise MultiboxError(f"The export differs from torch by {gap:.2g}, so it was not kept.")
 
 
-def check_nms(dense: Sequence[Floats], kept_scores: Floats, spec: NMSSpec) -> None:
-    """`kept_scores` is `[1, max_detections]`, what the export's NMS leaves of `dense`."""
-    boxes, scores = map(torch.from_numpy, dense)
-    expected = non_max_suppression(boxes, scores, spec).scores.numpy()
-    if (np.abs(kept_scores.T - expected).min(axis=0) < 1e-5).mean() < NMS_AGREEMENT:
+def check_nms(
+    dense: Sequence[Floats], detect: Callable[[float], PaddedDetections[Array]], spec: NMSSpec
+) -> None:
+    """`detect` gives what the export's NMS leaves of `dense`, for a least score.
+
+    Boxes with equal scores may be kept in either order. So the kept scores are compared with
+    torch's, and each kept box must be one that has that score for that class.
+    """
+    boxes, scores = dense
+    # A model of other classes may find nothing in the photo, and then nothing would be compared.
+    min_score = min(spec.min_score, float(np.sort(scores, axis=None)[-MIN_CANDIDATES:][0]))
+    by_torch = non_max_suppression(
+        torch.from_numpy(boxes), torch.from_numpy(scores), replace(spec, min_score=min_score)
+    )
+    expected = by_torch.scores[0, : by_torch.counts[0]].numpy()
+    found = detect(min_score)
+    kept = [field[0, : found.counts[0]] for field in (found.boxes, found.scores, found.class_ids)]
+    is_candidate = [
+        0 <= class_id < scores.shape[2]
+        and _close(boxes[0, _close(scores[0, :, class_id], score)], box).all(axis=1).any()
+        for box, score, class_id in zip(*kept, strict=True)
+    ]
+    same = _close(kept[1][:, None], expected)
+    agreeing = min(same.any(axis=0).sum(), same.any(axis=1).sum())
+    if not all(is_candidate) or agreeing < NMS_AGREEMENT * max(same.shape):
         raise MultiboxError("The export's NMS differs from torch's, so it was not kept.")
+
+
+def _close(a: Floats, b: Floats) -> Bools:
+    return np.abs(a - b) < 1e-5

@@ -22,7 +22,7 @@ from multibox.model.downloads import borrowed_backbone
 from multibox.model.frozen import BACKBONE, without_frozen_backbone
 from multibox.model.importers import import_checkpoint
 from multibox.model.importers.torchvision import fetch_torchvision
-from multibox.model.locate import TORCHVISION, locate
+from multibox.model.locate import BUNDLED_INT8, TORCHVISION, locate
 from multibox.model.network import SSD
 
 T = TypeVar("T", bound=Stored)
@@ -65,6 +65,11 @@ def load_model(model: StrPath) -> Model:
     if path == Path(TORCHVISION):
         log.info("Using the SSD300 weights that torchvision publishes, trained on COCO")
         return describe(fetch_torchvision())
+    if model in BUNDLED_INT8:
+        raise MultiboxError(
+            f"{model} is the ONNX file {path}, which can only detect. "
+            f"Name {str(model).removesuffix('-int8')} instead."
+        )
     if path.suffix.lower() == ".onnx":
         raise MultiboxError(
             f"{path}: an ONNX file can only detect. Name the run or its safetensors."

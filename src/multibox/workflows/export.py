@@ -1,6 +1,7 @@
 """`export`: a model as an ONNX file, or as a folder for ncnn."""
 
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -12,9 +13,9 @@ from multibox.core.boxes import Pixels
 from multibox.core.errors import TRAIN_MODULES, MultiboxError, needs_extra
 from multibox.core.files import StrPath, free_path, safe_name, write_atomically
 from multibox.core.manifest import Manifest
+from multibox.core.progress import log
 from multibox.core.spec import ModelSpec, Size
 from multibox.core.thresholds import Score, Thresholds
-from multibox.data.check import check_dataset
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.load import as_dataset
 from multibox.data.splits import spread
@@ -25,8 +26,9 @@ from multibox.inference.runtimes import open_runtime
 from multibox.inference.timing import TIMED_PICTURES, median_milliseconds
 from multibox.media.images import read_picture
 from multibox.media.resize import stretch
+from multibox.metrics.comparison import differences
 from multibox.metrics.voc import curves, mean_average_precision
-from multibox.training.run_data import load_run_data
+from multibox.training.run_data import load_run_data, validation_names
 from multibox.workflows.scoring import detect_all, require_known_classes
 
 if TYPE_CHECKING:
@@ -97,7 +99,7 @@ def export(
         exporter = FORMATS[format].load()
         dataset = (as_dataset(data) if data else load_run_data(Path(model))) if int8 else None
         if int8 and dataset is None:
-            raise MultiboxError("--int8 needs pictures to calibrate on. Add --data DATA.")
+            raise MultiboxError("--int8 needs pictures to calibrate and score on. Add --data DATA.")
         loaded, trial = load_model(model), None
         if size is not None:
             loaded = _at_size(loaded, size)
@@ -105,10 +107,11 @@ def export(
             loaded = loaded._replace(manifest=_with_thresholds(loaded.manifest, score, raw))
         content = exporter(loaded, raw=raw, half=half, calibration=None)
         if dataset is not None:
-            pictures, samples = _int8_data(dataset, loaded.manifest.spec)
+            training, validation = _int8_samples(dataset, Path(model))
+            pictures = (_pixels(sample, loaded.manifest.spec) for sample in _readable(training))
             exact, content = content, exporter(loaded, raw=False, half=False, calibration=pictures)
             detectors = [_detector(each, path.suffix) for each in (exact, content)]
-            trial = _compare(detectors, pictures, samples, dataset.classes)
+            trial = _compare(detectors, list(_readable(validation)), dataset.classes)
     return Exported(path, trial, _write(path, content))
 
 
@@ -152,14 +155,27 @@ def _with_thresholds(manifest: Manifest, score: Score, raw: bool) -> Manifest:
     )
 
 
-def _int8_data(dataset: Dataset, spec: ModelSpec) -> tuple[list[Pixels], list[Sample]]:
-    """The pictures to calibrate on, and the samples to score on."""
-    splits = check_dataset(dataset, spec.size).dataset.splits
-    if not splits:
-        raise MultiboxError(f"{dataset.source}: no picture can be read")
-    first = next(iter(splits.values()))
-    pictures = [_pixels(sample, spec) for sample in spread(first, CALIBRATION_PICTURES)]
-    return pictures, spread(splits.get("val", first), TRIAL_PICTURES)
+def _int8_samples(dataset: Dataset, run: Path) -> tuple[list[Sample], list[Sample]]:
+    """The samples to calibrate on, and those to score on."""
+    first: list[Sample] = next(iter(dataset.splits.values()), [])
+    held_back = validation_names(run) or set()
+    validation = dataset.splits.get("val") or [each for each in first if each.name in held_back]
+    return spread(first, CALIBRATION_PICTURES), spread(validation or first, TRIAL_PICTURES)
+
+
+def _readable(samples: list[Sample]) -> Iterator[Sample]:
+    """Those whose pictures decode, of which there must be one. None is read until it is needed."""
+    failures = 0
+    for sample in samples:
+        try:
+            read_picture(sample.image)
+        except MultiboxError as error:
+            log.warning("Left out %s", error)
+            failures += 1
+        else:
+            yield sample
+    if failures == len(samples):
+        raise MultiboxError("--int8: no picture can be read. Name their folder with --images.")
 
 
 def _detector(content: Content, suffix: str) -> Detector:
@@ -169,19 +185,18 @@ def _detector(content: Content, suffix: str) -> Detector:
         return Detector(open_runtime(path, None, None, None))
 
 
-def _compare(
-    detectors: list[Detector], pictures: list[Pixels], samples: list[Sample], classes: list[str]
-) -> Int8Trial:
+def _compare(detectors: list[Detector], samples: list[Sample], classes: list[str]) -> Int8Trial:
     """Score and time the float and the int8 detector, which come in that order."""
     require_known_classes(detectors[0], classes)
-    found = (detect_all(detector, samples, classes) for detector in detectors)
+    found = [detect_all(detector, samples, classes) for detector in detectors]
     before, after = (mean_average_precision(curves(samples, each))[0] for each in found)
     if before - after > WORST_INT8_LOSS:
-        raise MultiboxError(
-            f"int8 takes voc07_map from {before:.3f} to {after:.3f} on {len(samples)} pictures, "
-            "so the file was not kept. For a smaller file, use --half."
-        )
-    times = median_milliseconds(detectors, pictures[:TIMED_PICTURES])
+        loss = f"int8 takes voc07_map from {before:.3f} to {after:.3f} on {len(samples)} pictures"
+        interval = differences(samples, found, classes)[0].voc07_map.interval
+        if interval and interval[1] < 0:
+            raise MultiboxError(f"{loss}, so the file was not kept. For a smaller one, use --half.")
+        log.warning("%s, which may be chance. Score the file on more with `multibox eval`.", loss)
+    times = median_milliseconds(detectors, [sample.image for sample in samples[:TIMED_PICTURES]])
     return Int8Trial(len(samples), before, after, *times)
 
 

@@ -2,27 +2,40 @@
 
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from multibox.core import ncnn_files
 from multibox.core.errors import needs_train_extra
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest, from_metadata, open_safetensors
 from multibox.model.designs import DESIGNS
-from multibox.model.locate import is_untrained_name, locate
+from multibox.model.locate import ASSETS, TORCHVISION, is_untrained_name, locate
 
 
 def info(model: StrPath) -> Manifest:
     """Of a name, a run folder, a model file or an export. An untrained name has VOC's classes."""
     if Path(model).suffix.lower() == ncnn_files.SUFFIX:
         return ncnn_files.read_manifest(Path(model))
-    path = None if is_untrained_name(model) else locate(model)
+    path = None if is_untrained_name(model) and model != "ssd300" else locate(model)
+    if path and path.parent == ASSETS:
+        # A bundled graph may need a download to open. Its weights file has the same description.
+        design = path.stem.removesuffix("-int8")
+        return replace(_stored(ASSETS / f"{design}.safetensors"), int8=design != path.stem)
     if path and path.suffix.lower() == ".onnx":
-        from multibox.core.onnx_session import open_session, read_manifest
+        from multibox.core.onnx_session import inspect_graph, read_manifest
 
-        return read_manifest(open_session(path.read_bytes(), path), path)
+        return read_manifest(inspect_graph(path.read_bytes(), path), path)
     if path and path.suffix.lower() == ".safetensors":
-        with open_safetensors(path, "np") as file:
-            return from_metadata(file.metadata(), Manifest, path)
+        return _stored(path)
     with needs_train_extra(f"Describing {model}"):
         from multibox.model.files import describe, load_model
+        from multibox.model.importers.torchvision import PUBLISHED_SPEC
         from multibox.model.network import SSD
-    return (load_model(model) if path else describe(SSD(DESIGNS[str(model)]))).manifest
+    if path and path != Path(TORCHVISION):
+        return load_model(model).manifest
+    return describe(SSD(PUBLISHED_SPEC if path else DESIGNS[str(model)])).manifest
+
+
+def _stored(path: Path) -> Manifest:
+    with open_safetensors(path, "np") as file:
+        return from_metadata(file.metadata(), Manifest, path)

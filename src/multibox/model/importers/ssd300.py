@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from torch import Tensor
 from torchvision.models.detection import SSD300_VGG16_Weights
 
-from multibox.core.spec import Clip
+from multibox.core.spec import Clip, ModelSpec
 from multibox.model.designs import DESIGNS, VOC_CLASSES
 from multibox.model.features.vgg import TRUNK_CONVS
 from multibox.model.network import SSD
@@ -38,13 +38,18 @@ def slots_of(weights: Weights) -> int:
 
 def build(weights: Weights, coco_sizes: bool, clip: Clip) -> SSD:
     """A network with these weights, which have our names."""
-    design, slots = DESIGNS["ssd300"], slots_of(weights)
+    return SSD.with_weights(imported_spec(slots_of(weights), coco_sizes, clip), weights)
+
+
+def imported_spec(slots: int, coco_sizes: bool, clip: Clip) -> ModelSpec:
+    """The description of a checkpoint that has this many scores for each default box."""
+    design = DESIGNS["ssd300"]
     if slots < 2:
         raise ValueError("it has no classes")
     known = {21: VOC_CLASSES, 81: _COCO_CLASSES, 91: _COCO_CLASSES}
     classes = known.get(slots) or tuple(f"class_{slot}" for slot in range(1, slots))
     sizes = COCO_SIZES if coco_sizes else design.priors.sizes
-    spec = replace(
+    return replace(
         design,
         classes=classes,
         spare_slots=slots - 1 - len(classes),
@@ -53,4 +58,3 @@ def build(weights: Weights, coco_sizes: bool, clip: Clip) -> SSD:
         antialias=False,
         priors=replace(design.priors, sizes=sizes, clip=clip),
     )
-    return SSD.with_weights(spec, weights)

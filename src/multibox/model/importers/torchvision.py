@@ -8,11 +8,15 @@ from multibox.model.importers.ssd300 import (
     VGG_INDICES,
     Weights,
     build,
+    imported_spec,
     renamed,
     slots_of,
 )
 from multibox.model.locate import TORCHVISION
 from multibox.model.network import SSD
+
+PUBLISHED_SPEC = imported_spec(len(COCO_SLOTS), coco_sizes=True, clip="size")
+"""The description of the weights that `fetch_torchvision` downloads."""
 
 
 def from_torchvision(theirs: Weights) -> SSD:
