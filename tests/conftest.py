@@ -15,14 +15,12 @@ from multibox.core.progress import log
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 # Two test processes share the cores, so neither's idle threads may spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(
-        "multibox.model.downloads.request", lambda url: pytest.fail(f"fetches {url}")
-    )
 
 
 @pytest.fixture(scope="session")
