@@ -5,15 +5,18 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from itertools import count
+from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
 from multibox.core.errors import MultiboxError, first_line
-from multibox.core.own_outputs import is_run_folder
+from multibox.core.progress import log
 
 MAX_TEXT_BYTES = 1 << 30
 MAX_FILES = 2_000_000
+RESULTS_MARKER = ".multibox-results"
+"""An empty file in each folder that `detect` or `track` has to itself."""
+DRAFT_RECORD = ".multibox-draft.json"
 StrPath = str | os.PathLike[str]
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
@@ -39,13 +42,56 @@ def parse_json(text: str, path: Path) -> Any:
         raise MultiboxError(f"{path}: broken JSON ({first_line(error)})") from error
 
 
-def walk(root: Path) -> Iterator[Path]:
-    """Every file below `root` in a fixed order, but for hidden ones and our own runs."""
+def holds_results(folder: Path) -> bool:
+    """Whether this is the folder of a detection run or of a training run."""
+
+    def has(*names: str) -> bool:
+        return any(os.path.isfile(folder / name) for name in names)
+
+    is_training_run = has("data.json") and has(
+        "samples.jpg", "checkpoint.safetensors", "best.safetensors"
+    )
+    is_unmarked_run = folder.parent.name == "runs" and has("detections.jsonl")  # Before 0.3.0.
+    return is_training_run or is_unmarked_run or has(RESULTS_MARKER)
+
+
+def in_own_folder(file: Path, root: Path) -> bool:
+    """Whether a folder between `root` and the file holds results, or a draft of labels."""
+    between = takewhile(lambda folder: folder != root, file.parents)
+    return any(holds_results(each) or os.path.isfile(each / DRAFT_RECORD) for each in between)
+
+
+def _note_skipped(folder: Path) -> None:
+    log.info("Leaving out %s, which holds earlier results. To use them, name that folder.", folder)
+
+
+def walk(
+    root: Path,
+    on_skip: Callable[[Path], None] | None = None,
+    on_error: Callable[[MultiboxError], None] | None = None,
+) -> Iterator[Path]:
+    """Every file below `root` that is not hidden, in a fixed order.
+
+    A subfolder that `holds_results` is left out, and goes to `on_skip` or else to the log. A folder
+    that cannot be read goes to `on_error`, and without it raises.
+    """
+
+    def report(cause: OSError) -> None:
+        if not isinstance(cause, FileNotFoundError | NotADirectoryError):
+            error = MultiboxError(f"{cause.filename}: cannot read this folder ({cause.strerror})")
+            if on_error is None:
+                raise error from cause
+            on_error(error)
+
     seen, files = set(), 0
-    for folder, folders, names in os.walk(root, followlinks=True):
+    for folder, folders, names in os.walk(root, onerror=report, followlinks=True):
         parent, real = Path(folder), os.path.realpath(folder)
-        if real in seen or (parent != root and is_run_folder(parent)):
+        if real in seen:
             folders.clear()
+            continue
+        if parent != root and holds_results(parent):
+            folders.clear()
+            (on_skip or _note_skipped)(parent)
             continue
         seen.add(real)
         if (files := files + len(names)) > MAX_FILES:
