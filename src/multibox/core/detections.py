@@ -1,5 +1,6 @@
 """What a detector found in one picture."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, overload
@@ -66,6 +67,11 @@ class Detections:
     def class_name(self) -> NDArray[np.str_]:
         """`[N]` names."""
         return np.array([self.classes[i] for i in self.class_id], dtype=np.str_)
+
+    def __repr__(self) -> str:
+        counts = Counter(self.class_name.tolist()).most_common()
+        shown = ", ".join(f"{count} {name}" for name, count in counts[:8]) or "nothing"
+        return f"<Detections: {shown}{', ...' if counts[8:] else ''}>"
 
     def __len__(self) -> int:
         return len(self.xyxy)
