@@ -10,7 +10,7 @@ from PIL import Image
 
 from multibox import Detector, MultiboxError
 from multibox.core.boxes import pairwise_iou
-from multibox.inference.nms import suppress
+from multibox.core.nms import suppress
 from multibox.model.locate import SAMPLE_PHOTO
 
 WITHOUT_TORCH = """

@@ -3,7 +3,8 @@
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple, overload
+from copy import copy
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
@@ -12,11 +13,11 @@ from multibox.core.class_names import require_class_ids
 from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
+from multibox.core.nms import suppress
 from multibox.core.spec import Size
 from multibox.core.threads import batched, cores, map_ahead
 from multibox.core.thresholds import Score, Thresholds
 from multibox.inference.input_size import checked_size, runtime_for
-from multibox.inference.nms import suppress
 from multibox.inference.pictures import PictureLike, is_batch, to_pixels
 from multibox.inference.result import Result
 from multibox.inference.runtimes import open_runtime
@@ -100,6 +101,7 @@ class Detector:
         ids = None if classes is None else require_class_ids(classes, self.classes, "the model")
         self._wanted = None if ids is None else sorted(set(ids))
         self._agnostic = agnostic
+        self._most_objects = 0
         usual = round(TILE_ZOOM * self.size[0]), round(TILE_ZOOM * self.size[1])
         self._tile = usual if tile is True else (tile, tile) if tile else None
 
@@ -136,6 +138,16 @@ class Detector:
         A file that cannot be read goes to `on_error`, and the rest go on. Without it, it raises.
         """
         yield from stream_results(self, find_sources(sources), on_error or _raise)
+
+    def for_scoring(self, most_objects: int = 0) -> Self:
+        """A copy that reports down to the model's least score, as average precision needs.
+
+        `most_objects` is the largest number of labelled objects in one picture.
+        """
+        scoring = copy(self)
+        scoring.score, scoring.class_scores = self._spec.nms.min_score, {}
+        scoring._most_objects = most_objects
+        return scoring
 
     @property
     def thresholds(self) -> Thresholds:

@@ -7,8 +7,8 @@ import numpy as np
 
 from multibox.core.boxes import Bools, Floats, Ints, box_area, pairwise_intersection
 from multibox.core.detections import Detections
+from multibox.core.nms import BoxGrid, suppress
 from multibox.core.spec import Size
-from multibox.inference.nms import BoxGrid, suppress
 
 OVERLAP = 0.25
 EDGE = 0.02

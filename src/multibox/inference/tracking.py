@@ -20,9 +20,9 @@ import numpy as np
 from multibox.core.boxes import box_area
 from multibox.core.detections import Detections
 from multibox.core.errors import needs_extra
+from multibox.core.nms import suppress
 from multibox.core.thresholds import Thresholds
 from multibox.inference.detector import Detector
-from multibox.inference.nms import suppress
 from multibox.inference.result import Result
 
 LOST_SECONDS = 1.0
