@@ -68,10 +68,10 @@ def read_labels(
     return parts, unread
 
 
-def read_predictions(source: Path, classes: Sequence[str]) -> Labels:
+def read_predictions(source: Path) -> Labels:
     """Another tool's detections, from a file or a folder in a label format, with their scores.
 
-    The records are neither paired with pictures nor repaired. YOLO's indices mean `classes`.
+    The records are neither paired with pictures nor repaired.
     """
     inventory = Inventory(source, None, FORMATS)
     found = _find(source, inventory, None)
@@ -82,7 +82,7 @@ def read_predictions(source: Path, classes: Sequence[str]) -> Labels:
             "the folder of one."
         )
     if name == "yolo":
-        return yolo.read_predictions(found[name], inventory, classes)
+        return yolo.read_predictions(found[name], inventory)
     return read(found[name], inventory)
 
 

@@ -64,8 +64,12 @@ def spread(samples: Sequence[Sample], most: int) -> list[Sample]:
 
 def fingerprint(samples: Sequence[Sample]) -> str:
     """A short digest of the pictures' names."""
-    names = "\n".join(sample.own_name for sample in samples)
-    return hashlib.sha256(names.encode(errors="replace")).hexdigest()[:16]
+    return names_digest(sample.own_name for sample in samples)
+
+
+def names_digest(names: Iterable[str]) -> str:
+    """A short digest of these names. Model files store it, so its value must not change."""
+    return hashlib.sha256("\n".join(names).encode(errors="replace")).hexdigest()[:16]
 
 
 def pick_split(dataset: Dataset, name: str | None) -> str:

@@ -64,11 +64,11 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
     return labels
 
 
-def read_predictions(files: Sequence[Path], inventory: Inventory, classes: Sequence[str]) -> Labels:
-    """Rows that end in a score. Indices mean `classes`, unless the folder has its own list."""
+def read_predictions(files: Sequence[Path], inventory: Inventory) -> Labels:
+    """Rows that end in a score. Indices serve as names, unless the folder has a class list."""
     configs = [file for file in files if suffix_of(file) in yolo_config.SUFFIXES]
     config = yolo_config.choose(configs, inventory) if configs else yolo_config.Config(files[0])
-    names = yolo_config.class_names(config, inventory, []) or dict(enumerate(classes))
+    names = yolo_config.class_names(config, inventory, []) or {}
     labels = Labels(unlabelled_is_background=True)
     labels.read_each((f for f in files if f not in configs), partial(_read_predicted, names))
     return labels
