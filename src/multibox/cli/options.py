@@ -9,9 +9,9 @@ from typer import Argument, Option
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
 from multibox.inference.runtimes import RUNTIMES
-from multibox.model.designs import DESIGNS
+from multibox.model.locate import NAMES
 
-MODEL_HELP = f"A run folder, a model file, or a name: {', '.join(DESIGNS)}."
+MODEL_HELP = f"A run folder, a model file, or a name: {', '.join(NAMES)}."
 
 Data = Annotated[Path, Argument(help="A folder or a label file. Its format is recognised.")]
 SeveralData = Annotated[
