@@ -65,6 +65,14 @@ def test_every_design_exports(name, size):
     assert runtime.run(batch(size)[:2], 0.005).counts.min() > 0
 
 
+def test_a_stored_graph_gives_its_boxes_and_scores_before_nms():
+    pixels = batch((160, 96))
+    ours, expected = (Detector(runtime=x).runtime.dense(pixels) for x in ("onnx", "torch"))
+    for values, by_torch in zip(ours, expected, strict=True):
+        np.testing.assert_allclose(values, by_torch, atol=0.03)
+    assert Detector("lite-int8").runtime.dense(pixels)[1].shape == expected[1].shape
+
+
 def test_the_raw_graph_runs_in_opencv(cli, shapes_run):
     assert cli("export", shapes_run, "--raw").code == 0
     graph = onnx.load("shapes-raw.onnx")

@@ -13,6 +13,8 @@ MOST_THREADS = 8
 """A small network gains nothing from more."""
 FREE_AXES = ("batch", "height", "width")
 """The names of the input's axes in a graph that takes any size."""
+DENSE_OUTPUTS = ("all_boxes", "all_scores")
+"""The names, in every graph, of the corners and scores before NMS."""
 
 
 def default_threads() -> int:
@@ -42,6 +44,18 @@ def open_session(
     options.add_session_config_entry("session.force_spinning_stop", "1")
     options.add_session_config_entry("session.intra_op.spin_duration_us", "50")
     return _load(graph, path, options, borrowed)
+
+
+def with_dense_outputs(graph: bytes) -> bytes:
+    """The graph with `DENSE_OUTPUTS` as further outputs, without the `onnx` package.
+
+    Protobuf merges messages that follow one another, so this appends `graph { output { name } }`.
+    """
+
+    def field(number: int, content: bytes) -> bytes:
+        return bytes([number << 3 | 2, len(content)]) + content
+
+    return graph + field(7, b"".join(field(12, field(1, each.encode())) for each in DENSE_OUTPUTS))
 
 
 def inspect_graph(

@@ -4,15 +4,13 @@ import onnx
 import torch
 from torch import Tensor, nn
 
-from multibox.core.onnx_session import FREE_AXES
+from multibox.core.onnx_session import DENSE_OUTPUTS, FREE_AXES
 from multibox.core.spec import Size
 from multibox.exporters.graph_priors import graph_priors
 from multibox.exporters.torch_onnx import graph_of
 from multibox.model.branches import size_of
 from multibox.model.decoding import scored_boxes
 from multibox.model.network import SSD
-
-DENSE_OUTPUTS = ("all_boxes", "all_scores")
 
 
 class Decoded(nn.Module):

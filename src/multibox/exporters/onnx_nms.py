@@ -15,8 +15,8 @@ import numpy as np
 import onnx
 from onnx import compose, numpy_helper, parser
 
+from multibox.core.onnx_session import DENSE_OUTPUTS
 from multibox.core.spec import ModelSpec
-from multibox.exporters.onnx_graph import DENSE_OUTPUTS
 
 DEFAULT_MIN_SCORE = 0.01
 """The same in every file, however far calibration has moved the score that `eval` goes down to."""

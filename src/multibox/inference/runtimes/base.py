@@ -2,7 +2,7 @@
 
 from typing import Protocol, runtime_checkable
 
-from multibox.core.boxes import Pixels
+from multibox.core.boxes import Floats, Pixels
 from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import MultiboxError
 from multibox.core.manifest import Manifest
@@ -18,6 +18,9 @@ class Runtime(Protocol):
 
     def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
         """Detect in RGB `[batch, height, width, 3]` at the model's input size."""
+
+    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
+        """Before NMS: `[batch, boxes, 4]` corner fractions, `[batch, boxes, classes]` scores."""
 
 
 @runtime_checkable

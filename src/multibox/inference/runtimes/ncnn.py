@@ -62,6 +62,11 @@ class NcnnRuntime:
             found.class_ids[picture, :count] = class_id
         return found
 
+    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
+        """The corners and scores of every default box."""
+        boxes, scores = zip(*map(self._dense, pixels), strict=True)
+        return np.stack(boxes), np.stack(scores)
+
     def _dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
         try:
             boxes, scores = self._network(pixels)

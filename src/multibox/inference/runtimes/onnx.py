@@ -9,17 +9,19 @@ from weakref import WeakSet
 import numpy as np
 from msgspec.structs import replace
 
-from multibox.core.boxes import Pixels
+from multibox.core.boxes import Floats, Pixels
 from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import MultiboxError, first_line, needs_train_extra
 from multibox.core.files import StrPath
 from multibox.core.memory import never_free
 from multibox.core.onnx_session import (
+    DENSE_OUTPUTS,
     FREE_AXES,
     default_threads,
     inspect_graph,
     open_session,
     read_manifest,
+    with_dense_outputs,
 )
 from multibox.core.spec import Size
 from multibox.inference.runtimes.base import ModelError
@@ -65,7 +67,7 @@ class OnnxRuntime:
         self._graph, self._path, self._threads, self._weights = graph, path, threads, weights
         # Sessions open later, and some libraries set OMP_NUM_THREADS to 1 as they are imported.
         self._session_threads = threads or default_threads()
-        self._sessions: dict[Size, Any] = {}
+        self._sessions: dict[tuple[Size, bool], Any] = {}
         self._opening = threading.Lock()
         self._borrowed = borrowed_backbone(path)
         session = inspect_graph(graph, path, self._borrowed)
@@ -108,26 +110,39 @@ class OnnxRuntime:
         if len(pixels) > 1:
             each = (self.run(picture[None], min_score) for picture in pixels)
             return PaddedDetections(*map(np.concatenate, zip(*each, strict=True)))
-        session = self._session((pixels.shape[2], pixels.shape[1]))
-        inputs = {"images": pixels, "min_score": np.array([min_score], np.float32)}
-        try:
-            found = PaddedDetections(*session.run(PaddedDetections._fields, inputs))
-        except Exception as error:  # Its errors share no narrower base.
-            raise self._damaged(first_line(error)) from error
+        found = PaddedDetections(*self._outputs(pixels, min_score, dense=False))
         self._check(found, len(pixels))
         return found
 
-    def _session(self, size: Size) -> Any:
+    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
+        """The corners and scores of every default box."""
+        each = (self._outputs(picture[None], 1, dense=True) for picture in pixels)
+        boxes, scores = map(np.concatenate, zip(*each, strict=True))
+        if scores.shape != (*boxes.shape[:2], len(self.manifest.spec.classes)):
+            raise self._damaged("its scores are not those of the classes that it names")
+        if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
+            raise self._damaged("its results are not numbers")
+        return boxes, scores
+
+    def _outputs(self, picture: Pixels, min_score: float, dense: bool) -> list[Array]:
+        session = self._session((picture.shape[2], picture.shape[1]), dense)
+        inputs = {"images": picture, "min_score": np.array([min_score], np.float32)}
+        try:
+            return list(session.run(DENSE_OUTPUTS if dense else PaddedDetections._fields, inputs))
+        except Exception as error:  # Its errors share no narrower base.
+            raise self._damaged(first_line(error)) from error
+
+    def _session(self, size: Size, dense: bool) -> Any:
         with self._opening:
-            if size not in self._sessions:
+            if (size, dense) not in self._sessions:
+                graph = with_dense_outputs(self._graph) if dense else self._graph
                 try:
-                    session = open_session(
-                        self._graph, self._path, self._session_threads, size, self._borrowed
+                    self._sessions[size, dense] = open_session(
+                        graph, self._path, self._session_threads, size, self._borrowed
                     )
                 except MultiboxError as error:
                     raise ModelError(str(error)) from error
-                self._sessions[size] = session
-            return self._sessions[size]
+            return self._sessions[size, dense]
 
     def _check(self, found: PaddedDetections[Array], batch: int) -> None:
         spec = self.manifest.spec

@@ -1,9 +1,12 @@
 """Inference in torch: for GPUs, and for models that have not been exported."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 from msgspec.structs import replace
 
-from multibox.core.boxes import Pixels
+from multibox.core.boxes import Floats, Pixels
 from multibox.core.detections import Array, PaddedDetections
 from multibox.core.files import StrPath
 from multibox.core.spec import Size
@@ -40,28 +43,39 @@ class TorchRuntime:
         self._priors_at(size)
         return self
 
-    @torch.no_grad()
     def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
         """Detect in RGB `[batch, height, width, 3]`."""
+        nms = replace(self.manifest.spec.nms, min_score=min_score)
+        with self._own_threads():
+            kept = non_max_suppression(*self._scored_boxes(pixels), nms)
+        return PaddedDetections(*(field.cpu().numpy() for field in kept))
+
+    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
+        """The corners and scores of every default box."""
+        with self._own_threads():
+            boxes, scores = self._scored_boxes(pixels)
+        return boxes.float().cpu().numpy(), scores.float().cpu().numpy()
+
+    @contextmanager
+    def _own_threads(self) -> Iterator[None]:
+        """torch has one setting for the whole program, so it is put back."""
         if self._threads is None:
-            return self._run(pixels, min_score)
-        # torch has one setting for the whole program, so it is put back.
+            yield
+            return
         before = torch.get_num_threads()
         torch.set_num_threads(self._threads)
         try:
-            return self._run(pixels, min_score)
+            yield
         finally:
             torch.set_num_threads(before)
 
-    def _run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
-        spec = self.manifest.spec
+    @torch.no_grad()
+    def _scored_boxes(self, pixels: Pixels) -> tuple[torch.Tensor, torch.Tensor]:
         priors = self._priors_at((pixels.shape[2], pixels.shape[1]))
         images = torch.tensor(pixels, device=self._device).permute(0, 3, 1, 2).float()
         with torch.autocast(self._device.type, enabled=self._device.type == "cuda"):
             predictions = self._network(images)
-        boxes, scores = scored_boxes(predictions, priors, spec)
-        kept = non_max_suppression(boxes, scores, replace(spec.nms, min_score=min_score))
-        return PaddedDetections(*(field.cpu().numpy() for field in kept))
+        return scored_boxes(predictions, priors, self.manifest.spec)
 
     def _priors_at(self, size: Size) -> torch.Tensor:
         if size not in self._priors:
