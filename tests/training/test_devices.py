@@ -37,6 +37,23 @@ def test_a_gpu_that_torch_has_no_kernels_for_gives_way_to_the_cpu(monkeypatch, c
     assert pick_device().type == "cpu" and "no kernel image" in caplog.text
 
 
+@pytest.mark.parametrize(("build", "cure"), [(None, "build for CUDA"), ("13.0", "CUDA 13.0")])
+def test_a_card_that_torch_cannot_see_is_mentioned(monkeypatch, caplog, build, cure):
+    have(monkeypatch)
+    monkeypatch.setattr(torch.version, "cuda", build)
+    for program, hidden, mentioned in [
+        (None, False, False),
+        ("a", True, False),
+        ("a", False, True),
+    ]:
+        monkeypatch.setattr("shutil.which", {"nvidia-smi": program}.get)
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+        if not hidden:
+            monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+        assert pick_device().type == "cpu"
+        assert (cure in caplog.text) == mentioned
+
+
 def test_under_torchrun_a_process_has_its_own_gpu_and_share_of_the_cores(monkeypatch, touched):
     have(monkeypatch, cuda=True)
     settings = {"WORLD_SIZE": 8, "LOCAL_WORLD_SIZE": 4, "LOCAL_RANK": 3, "OMP_NUM_THREADS": 1}

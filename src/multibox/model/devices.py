@@ -1,6 +1,7 @@
 """Which device torch should use."""
 
 import os
+import shutil
 
 import torch
 
@@ -29,6 +30,13 @@ def pick_device(name: str | None = None) -> torch.device:
             return _tried(gpu)
         except _UNUSABLE as error:
             log.warning("torch cannot use this GPU, so the CPU is used (%s)", first_line(error))
+    elif shutil.which("nvidia-smi") and "CUDA_VISIBLE_DEVICES" not in os.environ:
+        cure = (
+            f"Check that nvidia-smi lists it, with a driver for CUDA {torch.version.cuda}."
+            if torch.version.cuda
+            else "Install torch's build for CUDA: https://pytorch.org/get-started/locally/"
+        )
+        log.warning("torch cannot use this machine's NVIDIA card, so the CPU is used. %s", cure)
     return torch.device("cpu")
 
 
