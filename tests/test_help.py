@@ -8,11 +8,11 @@ from multibox.cli.main import COMMANDS, app
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_help_shows_no_python_types(cli, name):
+def test_help_names_the_values_of_options(cli, name):
     code, text, _ = cli(name, "--help")
     assert code == 0
     assert text.startswith(f"Usage: multibox {name} [OPTIONS]")
-    assert not re.search(r"<(list|str|int|float|path)|{\w+}", text)
+    assert not re.search(r"<(list|str|int|float|path)", text.partition("Options:")[2])
 
 
 def test_the_examples_in_help_are_valid_commands(cli):

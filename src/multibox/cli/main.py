@@ -14,7 +14,6 @@ from typing import Annotated
 import typer
 
 from multibox.cli import data, detect, evaluate, label, models, serve, track, train
-from multibox.cli.help import Command
 from multibox.core.errors import MultiboxError
 from multibox.core.memory import reuse_freed_memory
 from multibox.core.progress import console, log
@@ -25,6 +24,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+# A docstring is the command's help. In one, `\b` keeps the examples below it from being wrapped.
 COMMANDS: dict[str, Callable[..., None]] = {
     "detect": detect.detect,
     "track": track.track,
@@ -40,7 +40,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 for name, command in COMMANDS.items():
     summary = (command.__doc__ or "").partition("\n")[0].partition(". ")[0].rstrip(".")
-    app.command(name, cls=Command, short_help=f"{summary}.")(command)
+    app.command(name, short_help=f"{summary}.")(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -66,6 +66,16 @@ def _root(
       multibox detect photos -m runs/cells
       multibox train --help
     """
+
+
+def _with_metavars(app: typer.Typer) -> Callable[..., object]:
+    """The program, whose help writes `--size SIZE` where Typer would write a Python type."""
+    program = typer.main.get_group(app)
+    for command in program.commands.values():
+        for parameter in command.params:
+            name = max(parameter.opts, key=len).lstrip("-")
+            parameter.metavar = parameter.metavar or name.upper()
+    return program
 
 
 class _Handler(logging.Handler):
@@ -111,7 +121,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="PIL")  # It warns of odd EXIF and of large pictures.
     try:
         with _stopping_as_on_ctrl_c():
-            app(prog_name="multibox")
+            _with_metavars(app)(prog_name="multibox")
     except MultiboxError as error:
         log.error("%s", error)
         sys.exit(1)
