@@ -13,9 +13,10 @@ from msgspec.structs import replace
 
 import multibox
 from multibox import Detector, MultiboxError
+from multibox.core.nms import kept_by_nms
 from multibox.core.spec import Calibration, NMSSpec
 from multibox.exporters import ncnn as exporting
-from multibox.inference.runtimes.ncnn import NcnnRuntime, kept_by_nms
+from multibox.inference.runtimes.ncnn import NcnnRuntime
 from multibox.inference.runtimes.torch import TorchRuntime
 from multibox.model.designs import DESIGNS
 from multibox.model.features import vgg
@@ -207,7 +208,14 @@ def test_nms_keeps_what_torchvisions_keeps(seed):
     nms = NMSSpec(0.3, (0.01, 0.5, 1.0)[seed % 3], (None, 9)[seed % 2], (20, 900)[seed // 6])
     boxes, scores = random_boxes(200), torch.rand(200, 5) ** 4
     expected = non_max_suppression(boxes[None], scores[None], nms)
-    rows, columns = kept_by_nms(boxes.numpy(), scores.numpy(), nms, nms.min_score)
+    rows, columns = kept_by_nms(
+        boxes.numpy(),
+        scores.numpy(),
+        nms.iou,
+        nms.min_score,
+        nms.max_detections,
+        nms.candidates_per_class,
+    )
     count = expected.counts[0]
     np.testing.assert_array_equal(boxes.numpy()[rows], expected.boxes[0, :count])
     np.testing.assert_array_equal(columns, expected.class_ids[0, :count])

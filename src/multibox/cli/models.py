@@ -34,7 +34,7 @@ def info(model: ModelArgument = DEFAULT_MODEL, as_json: Json = False) -> None:
         print(json.dumps(headline | msgspec.to_builtins(manifest)))
         return
     newest, *kept = spec.branches_at()
-    form = ", int8" * manifest.int8 + ", raw" * manifest.raw
+    form = ", int8" if manifest.int8 else ", raw" if manifest.raw else ""
     print(f"Model       {spec.name} on {spec.backbone}, {newest.scores} scores{form}")
     print(f"Input       {spec.size[0]}x{spec.size[1]}")
     print(f"Parameters  {manifest.parameters:,}")

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import torch
+from msgspec.structs import replace
 from safetensors.torch import load_file, save
 from torch import Tensor
 
@@ -18,6 +19,7 @@ from multibox.core.manifest import (
     to_metadata,
 )
 from multibox.core.progress import log
+from multibox.core.spec import Size
 from multibox.model.downloads import borrowed_backbone
 from multibox.model.frozen import BACKBONE, without_frozen_backbone
 from multibox.model.importers import import_checkpoint
@@ -33,6 +35,12 @@ class Model(NamedTuple):
 
     network: SSD
     manifest: Manifest
+
+    def at_size(self, size: Size) -> "Model":
+        """The model with another input size as its own. The network is changed in place."""
+        maps, spec = tuple(self.network.map_sizes(size)), replace(self.network.spec, size=size)
+        self.network.spec = spec
+        return Model(self.network, replace(self.manifest, spec=spec, maps=maps))
 
 
 def describe(
@@ -91,7 +99,7 @@ def load_model(model: StrPath) -> Model:
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], header: Stored) -> None:
-    """Atomically."""
+    """Write a safetensors file with this header, so that it appears whole or not at all."""
     plain = {
         k: v.detach().cpu().clone(memory_format=torch.contiguous_format) for k, v in tensors.items()
     }

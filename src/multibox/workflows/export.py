@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 from msgspec.structs import replace
@@ -30,9 +29,6 @@ from multibox.metrics.comparison import differences
 from multibox.metrics.voc import curves, mean_average_precision
 from multibox.training.run_data import load_run_data, validation_names
 from multibox.workflows.scoring import detect_all, require_known_classes
-
-if TYPE_CHECKING:
-    from multibox.model.files import Model
 
 CALIBRATION_PICTURES = 256
 TRIAL_PICTURES = 500
@@ -91,7 +87,7 @@ def export(
         raise MultiboxError("--int8 goes with neither --raw nor --half")
     source = Path(model).resolve()
     stem = source.parent.name if source.stem in {"best", "last"} else source.stem
-    name = safe_name(stem) + "-raw" * raw + "-int8" * int8
+    name = safe_name(stem) + ("-raw" if raw else "-int8" if int8 else "")
     path = Path(out) if out else free_path(Path(f"{name}.{format}"))
     with needs_extra(FORMATS[format].extra, "Export", TRAIN_MODULES):
         from multibox.model.files import load_model
@@ -102,7 +98,7 @@ def export(
             raise MultiboxError("--int8 needs pictures to calibrate and score on. Add --data DATA.")
         loaded, trial = load_model(model), None
         if size is not None:
-            loaded = _at_size(loaded, size)
+            loaded = loaded.at_size(size)
         if score is not None:
             loaded = loaded._replace(manifest=_with_thresholds(loaded.manifest, score, raw))
         content = exporter(loaded, raw=raw, half=half, calibration=None)
@@ -126,13 +122,6 @@ def _format_of(format: str | None, out: StrPath | None) -> str:
     if (suffix := Path(out).suffix.lower().removeprefix(".")) not in allowed:
         raise MultiboxError(f"{out}: the name must end in .{' or .'.join(allowed)}")
     return suffix
-
-
-def _at_size(model: "Model", size: Size) -> "Model":
-    """The same weights, with the maps and default boxes of another input size."""
-    maps, spec = tuple(model.network.map_sizes(size)), replace(model.network.spec, size=size)
-    model.network.spec = spec
-    return model._replace(manifest=replace(model.manifest, spec=spec, maps=maps))
 
 
 def _write(path: Path, content: Content) -> int:

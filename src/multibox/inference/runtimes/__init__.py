@@ -6,9 +6,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from multibox.core.errors import MultiboxError, first_line, needs_train_extra
+from multibox.core.errors import MultiboxError, needs_train_extra
 from multibox.core.files import StrPath
-from multibox.core.progress import log
 from multibox.model.locate import BUNDLED_INT8
 
 if TYPE_CHECKING:
@@ -42,14 +41,6 @@ def _default_device() -> str:
     # Importing torch takes seconds, so it is asked only where a driver is installed.
     if not (shutil.which("nvidia-smi") and find_spec("torch")):
         return "cpu"
-    import torch
+    from multibox.model.devices import pick_device
 
-    if not torch.cuda.is_available():
-        return "cpu"
-    try:
-        # A GPU that this build of torch has no kernels for is still reported as available.
-        torch.ones(1, device="cuda").item()
-    except RuntimeError as error:
-        log.warning("torch cannot use this GPU, so the CPU is used (%s)", first_line(error))
-        return "cpu"
-    return "cuda"
+    return str(pick_device())

@@ -5,13 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from multibox.core.boxes import Floats, Ints, Pixels, pairwise_iou
+from multibox.core.boxes import Floats, Pixels
 from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.core.ncnn_files import PARAM, WEIGHTS, NcnnNetwork, read_file, read_manifest
-from multibox.core.spec import NMSSpec
+from multibox.core.nms import kept_by_nms
 from multibox.core.threads import cores
 from multibox.inference.runtimes.base import ModelError
 
@@ -55,7 +55,9 @@ class NcnnRuntime:
             np.zeros(len(pixels), np.int64),
         )
         for picture, (boxes, scores) in enumerate(map(self._dense, pixels)):
-            box, class_id = kept_by_nms(boxes, scores, nms, min_score)
+            box, class_id = kept_by_nms(
+                boxes, scores, nms.iou, min_score, nms.max_detections, nms.candidates_per_class
+            )
             found.counts[picture] = count = len(box)
             found.boxes[picture, :count] = boxes[box]
             found.scores[picture, :count] = scores[box, class_id]
@@ -81,29 +83,3 @@ class NcnnRuntime:
 
     def _damaged(self, cause: str) -> ModelError:
         return ModelError(f"{self._path}: damaged ncnn export ({cause}). Export the model again.")
-
-
-def kept_by_nms(
-    boxes: Floats, scores: Floats, spec: NMSSpec, min_score: float
-) -> tuple[Ints, Ints]:
-    """The rows and columns of `[boxes, classes]` scores that NMS keeps, the most confident first.
-
-    The rule is that of `model/nms.py`. Lower scores suppress no higher ones, so the search ends as
-    soon as it has `max_detections`.
-    """
-    passed, limit = scores > min_score, spec.candidates_per_class
-    if limit is not None:
-        for column in np.flatnonzero(passed.sum(axis=0) > limit):
-            passed[np.argpartition(-scores[:, column], limit)[limit:], column] = False
-    rows, columns = np.divmod(np.flatnonzero(passed), scores.shape[1])
-    kept: list[int] = []
-    for candidate in np.argsort(-scores[rows, columns], kind="stable").tolist():
-        row, column = rows[candidate], columns[candidate]
-        if passed[row, column]:
-            kept.append(candidate)
-            if len(kept) == spec.max_detections:
-                break
-            rivals = np.flatnonzero(passed[:, column])
-            overlaps = pairwise_iou(boxes[row : row + 1], boxes[rivals])[0]
-            passed[rivals[overlaps > spec.iou], column] = False
-    return rows[kept], columns[kept]

@@ -7,7 +7,6 @@ from typing import Any
 from weakref import WeakSet
 
 import numpy as np
-from msgspec.structs import replace
 
 from multibox.core.boxes import Floats, Pixels
 from multibox.core.detections import Array, PaddedDetections
@@ -43,13 +42,10 @@ def load(model: StrPath, device: str, threads: int | None) -> "OnnxRuntime":
 
 def _export(model: StrPath, size: Size | None = None) -> bytes:
     from multibox.exporters.onnx import to_onnx
-    from multibox.model.files import Model, load_model
+    from multibox.model.files import load_model
 
-    network, manifest = load_model(model)
-    if size:
-        maps, network.spec = tuple(network.map_sizes(size)), replace(network.spec, size=size)
-        manifest = replace(manifest, spec=network.spec, maps=maps)
-    return to_onnx(Model(network, manifest))
+    loaded = load_model(model)
+    return to_onnx(loaded.at_size(size) if size else loaded)
 
 
 class OnnxRuntime:
@@ -72,7 +68,7 @@ class OnnxRuntime:
         self._borrowed = borrowed_backbone(path)
         session = inspect_graph(graph, path, self._borrowed)
         self.manifest = read_manifest(session, path)
-        self.name = "ONNX Runtime on cpu" + " in int8" * self.manifest.int8
+        self.name = "ONNX Runtime on cpu in int8" if self.manifest.int8 else "ONNX Runtime on cpu"
         if self.manifest.raw:
             raise MultiboxError(f"{path}: a raw graph has no NMS. Export it again without --raw.")
         width, height = self.manifest.spec.size
