@@ -1,6 +1,6 @@
 """Detections together with where they were found, as they pass through the pipeline."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -30,6 +30,7 @@ class Result:
         hidden: the boxes whose content is removed from `image`.
         ended_tracks: after tracking, the ids that will not be seen again.
         counts: after counting, the events, the occupancy of zones and the totals so far.
+        settings: the model and the threshold that made it.
     """
 
     source: Source
@@ -41,6 +42,11 @@ class Result:
     hidden: tuple[Floats, ...] = ()
     ended_tracks: tuple[int, ...] = ()
     counts: Counts | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+
+    def __repr__(self) -> str:
+        frame = f", frame {self.frame.number}" if self.frame else ""
+        return f"Result({self.source}{frame}: {self.detections!r})"
 
     @property
     def image(self) -> Image.Image:
@@ -49,6 +55,8 @@ class Result:
             image = Image.fromarray(self.frame.pixels)
         else:
             image = read_picture(self.content or self.source.address, name=str(self.source)).image
+            # Pillow would save the file's comment, which may say what the boxes hide.
+            image.info = {}
         return hide(image, self.hidden)
 
     def to_json(self) -> dict[str, Any]:
@@ -60,6 +68,7 @@ class Result:
             **({"time": round(self.seconds or 0.0, 3)} if is_tracked else {}),
             "width": self.size[0],
             "height": self.size[1],
+            **self.settings,
             "detections": self.detections.to_records(),
             **(self.counts.to_json() if self.counts else {}),
         }
