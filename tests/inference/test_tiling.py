@@ -62,6 +62,19 @@ def test_a_second_looser_piece_from_one_tile_does_not_widen_an_object():
     assert merged.xyxy.tolist() == [[60, 20, 120, 60]]
 
 
+def test_a_box_that_fills_a_tile_needs_the_whole_view_or_two_other_tiles():
+    windows = tile_windows((250, 100), (100, 100))
+    full, nothing = found((1, 0, 99, 100, 0.9, 0)), found()
+    left, right = found((70, 0, 100, 100, 0.8, 0)), found((0, 0, 30, 100, 0.8, 0))
+
+    def merged(*parts):
+        return merge_tiles(parts, windows, 0.5).xyxy.tolist()
+
+    assert merged(nothing, nothing, full, nothing) == merged(nothing, full, full, full) == []
+    assert merged(nothing, left, full, right) == [[70, 0, 180, 100]]
+    assert merged(found((70, 0, 180, 100, 0.3, 0)), nothing, full, nothing) == [[76, 0, 174, 100]]
+
+
 def test_tiling_finds_people_that_are_too_small_for_one_look():
     photo, canvas = Image.open(SAMPLE_PHOTO).resize((160, 160)), Image.new("RGB", (1600, 640))
     people = Detector(classes="person")(photo)

@@ -14,6 +14,8 @@ OVERLAP = 0.25
 EDGE = 0.02
 """A box that comes this close to an inner edge, in tile widths, is taken to be cut by it."""
 CONTAINED = 0.7
+FILLED = 0.85
+"""A cut box with this share of its tile's area fills the tile."""
 
 
 def tile_windows(size: Size, tile: Size) -> Ints:
@@ -33,7 +35,8 @@ def merge_tiles(parts: Sequence[Detections], windows: Ints, iou: float) -> Detec
     """One set of detections from each window's, which are in that window's own pixels.
 
     A box that a seam cut is dropped if another window saw the object whole. If none did, it is
-    joined to its other pieces. What two windows both saw is then left to NMS.
+    joined to its other pieces. One that fills its tile must be confirmed by other windows. What
+    two windows both saw is then left to NMS.
     """
     frames = np.repeat(windows, [len(part) for part in parts], axis=0).astype(np.float32)
     found = Detections(
@@ -46,7 +49,7 @@ def merge_tiles(parts: Sequence[Detections], windows: Ints, iou: float) -> Detec
     cut = ((abs(found.xyxy - frames) < margin) & (frames != windows[0])).any(axis=1)
     cell = float(max(windows[-1, 2:] - windows[-1, :2]))
     grid = BoxGrid(found.xyxy, found.class_id, cell)
-    keep = ~_seen_whole(found, cut, grid)
+    keep = ~_seen_whole(found, cut, grid) & ~_unconfirmed(found, frames, cut, windows[0], grid)
     _join_pieces(found, frames, cut & keep, keep, grid)
     return suppress(found[keep], iou, across_classes=False, cell=cell)
 
@@ -59,6 +62,32 @@ def _seen_whole(found: Detections, cut: Bools, grid: BoxGrid) -> Bools:
         shared = pairwise_intersection(box, found.xyxy[rows])[0]
         redundant[row] = (shared > CONTAINED * box_area(box)).any()
     return redundant
+
+
+def _unconfirmed(
+    found: Detections, frames: Floats, cut: Bools, whole: Ints, grid: BoxGrid
+) -> Bools:
+    """The boxes that fill a tile, and that neither the whole view nor two other tiles agree with.
+
+    Models learn from photos that one object often fills, so they give such a box to a tile that
+    shows only a part of something larger. Those boxes therefore do not confirm one another.
+    """
+    fills = cut & (box_area(found.xyxy) > FILLED * box_area(frames))
+    unconfirmed = np.zeros_like(cut)
+    for row in np.flatnonzero(fills).tolist():
+        rows = grid.near(row)
+        views = {*map(tuple, frames[_agreeing(found.xyxy, frames, row, rows[~fills[rows]])])}
+        unconfirmed[row] = len(views) < 2 and tuple(whole) not in views
+    return unconfirmed
+
+
+def _agreeing(xyxy: Floats, frames: Floats, row: int, rows: Ints) -> Ints:
+    """Those of `rows` that come from another window, and match `row` where both windows look."""
+    rows = rows[(frames[rows] != frames[row]).any(axis=1)]
+    shared = _common(frames[rows], frames[row])
+    mine, theirs = _common(shared, xyxy[row]), _common(shared, xyxy[rows])
+    both = box_area(_common(mine, theirs))
+    return rows[both > 0.5 * (box_area(mine) + box_area(theirs) - both)]
 
 
 def _join_pieces(
@@ -76,11 +105,7 @@ def _join_pieces(
             row = chain.pop()
             rows = grid.near(row)
             rows = np.unique(rows[pieces[rows]])
-            rows = rows[(frames[rows] != frames[row]).any(axis=1)]
-            shared = _common(frames[rows], frames[row])
-            mine, theirs = _common(shared, seen[row]), _common(shared, seen[rows])
-            both = box_area(_common(mine, theirs))
-            rows = rows[both > 0.5 * (box_area(mine) + box_area(theirs) - both)]
+            rows = _agreeing(seen, frames, row, rows)
             pieces[rows] = keep[rows] = False
             best = {tuple(frames[i]): i for i in rows[found.confidence[rows].argsort()].tolist()}
             new = [i for tile, i in best.items() if tile not in given]
