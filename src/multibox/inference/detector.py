@@ -13,7 +13,7 @@ from multibox.core.class_names import require_class_ids
 from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
-from multibox.core.nms import suppress
+from multibox.core.nms import kept_by_nms, suppress
 from multibox.core.spec import Size
 from multibox.core.threads import batched, cores, map_ahead
 from multibox.core.thresholds import Score, Thresholds
@@ -31,6 +31,8 @@ from multibox.model.designs import DEFAULT_MODEL
 TILE_ZOOM = 1.5
 """A default tile is this many inputs wide, about the size of the photos that models learn from."""
 MOST_THREADS = 1024
+MAX_CANDIDATES = 100_000
+"""How many of one picture's boxes may pass the threshold before NMS, whose time is quadratic."""
 
 
 class Prepared(NamedTuple):
@@ -51,11 +53,13 @@ class Detector:
             or `"0.5,cat=0.2"`. The default, also for classes that are not named, is the threshold
             that the model stores, or else 0.4.
         classes: report only these, as a list of names or as `"cat,dog"`.
+        iou: NMS drops a box that overlaps a better one of its class by more than this. The default
+            is the model's own.
         agnostic: let boxes of different classes suppress one another.
         tile: also look at overlapping tiles, to find small objects in large pictures. A number
             sets their side in pixels.
         device: `cpu`, `cuda` and so on. The default is a GPU if there is one.
-        runtime: insist on `onnx` or `torch`.
+        runtime: insist on `onnx`, `torch` or `ncnn`.
         threads: how many CPU threads run the network, and how many decode pictures. The default
             follows the cores, the container's CPU quota and `OMP_NUM_THREADS`.
 
@@ -64,6 +68,7 @@ class Detector:
         size: the input's width and height.
         score: the threshold of every class that is not in `class_scores`.
         class_scores: thresholds by class name.
+        iou: the threshold of NMS.
         batch: how many pictures `run` is best given at once.
     """
 
@@ -74,6 +79,7 @@ class Detector:
         size: int | Size | None = None,
         score: Score | None = None,
         classes: Sequence[str] | str | None = None,
+        iou: float | None = None,
         agnostic: bool = False,
         tile: bool | int = False,
         device: str | None = None,
@@ -84,6 +90,8 @@ class Detector:
             raise MultiboxError("a tile must be 64 pixels or more")
         if threads is not None and not 1 <= threads <= MOST_THREADS:
             raise MultiboxError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
+        if iou is not None and not 0 <= iou <= 1:
+            raise MultiboxError(f"iou must be from 0 to 1, not {iou}")
         asked = None if size is None else checked_size(size)
         if isinstance(model, str | os.PathLike):
             self.name, model = os.fspath(model), open_runtime(model, device, runtime, threads)
@@ -100,10 +108,17 @@ class Detector:
         self.batch = 1 if tile else self.runtime.batch
         ids = None if classes is None else require_class_ids(classes, self.classes, "the model")
         self._wanted = None if ids is None else sorted(set(ids))
+        self.iou = spec.nms.iou if iou is None else iou
         self._agnostic = agnostic
         self._most_objects = 0
         usual = round(TILE_ZOOM * self.size[0]), round(TILE_ZOOM * self.size[1])
         self._tile = usual if tile is True else (tile, tile) if tile else None
+
+    def __repr__(self) -> str:
+        return (
+            f"<Detector {self.name}: {len(self.reported_ids)} classes at {self.size[0]}x"
+            f"{self.size[1]}, score over {self.thresholds}, {self.runtime.name}>"
+        )
 
     @overload
     def __call__(self, source: PictureLike, *, score: Score | None = None) -> Detections: ...
@@ -174,22 +189,60 @@ class Detector:
     def run(self, inputs: Sequence[Prepared], score: Score | None = None) -> list[Detections]:
         """The second half of a call, for a batch: the network, NMS and the choice of classes."""
         least = np.array(self.thresholds.changed(score, self.classes).of(self.classes), np.float32)
+        if self._wanted is not None:
+            least[np.isin(range(len(least)), self._wanted, invert=True)] = 1
         if tile := self._tile:
             results = [self._tiled(each, tile, least) for each in inputs]
         else:
             results = self._network(inputs, least)
-        if self._wanted is not None:
-            results = [found[np.isin(found.class_id, self._wanted)] for found in results]
         if self._agnostic:
-            iou, cell = self._spec.nms.iou, max(tile) if tile else math.inf
-            results = [suppress(each, iou, across_classes=True, cell=cell) for each in results]
+            cell = max(tile) if tile else math.inf
+            results = [suppress(each, self.iou, across_classes=True, cell=cell) for each in results]
         return results
 
     def _network(self, inputs: Sequence[Prepared], least: Floats) -> list[Detections]:
-        """`least` holds each class's threshold. The runtime applies only the lowest."""
-        padded = self.runtime.run(np.stack([each.pixels for each in inputs]), float(least.min()))
+        """Each picture's boxes over `least`, which holds each class's threshold.
+
+        A runtime's own NMS is the fastest, but its IoU and its limits are fixed. Where one of
+        those could change a picture's result, NMS is done here instead. At the model's least
+        score nearly every box passes, so there the limits stay, as is usual in scoring, unless
+        the picture is crowded.
+        """
+        nms, lowest = self._spec.nms, float(least.min())
+        is_scoring = lowest <= np.float32(nms.min_score)
+        if self.iou != nms.iou or (nms.candidates_per_class and not is_scoring):
+            return self._with_own_nms(inputs, least, is_scoring)
+        padded = self.runtime.run(np.stack([each.pixels for each in inputs]), lowest)
         results = padded.unpad([each.size for each in inputs], self.classes)
+        for row, found in enumerate(results):
+            is_full = len(found) == nms.max_detections
+            if self._limit(found.confidence) > nms.max_detections if is_scoring else is_full:
+                [results[row]] = self._with_own_nms(inputs[row : row + 1], least, is_scoring)
         return [found[found.confidence > least[found.class_id]] for found in results]
+
+    def _limit(self, confidence: Floats) -> int:
+        """How many boxes scoring keeps: the model's usual number, or two for each object."""
+        confident = int(np.count_nonzero(confidence > self.manifest.default_score))
+        return max(self._spec.nms.max_detections, 2 * confident, 2 * self._most_objects)
+
+    def _with_own_nms(
+        self, inputs: Sequence[Prepared], least: Floats, is_scoring: bool
+    ) -> list[Detections]:
+        dense = self.runtime.dense(np.stack([each.pixels for each in inputs]))
+        results = []
+        for each, boxes, scores in zip(inputs, *dense, strict=True):
+            counted = np.maximum(least, self.manifest.default_score) if is_scoring else least
+            if np.count_nonzero(scores > counted) > MAX_CANDIDATES:
+                raise MultiboxError(
+                    f"more boxes pass the score threshold than the limit of {MAX_CANDIDATES:,}. "
+                    "Raise the score, or use tiles in place of a large input size."
+                )
+            kept = kept_by_nms(boxes, scores, self.iou, counted)
+            if is_scoring:
+                kept = kept_by_nms(boxes, scores, self.iou, least, self._limit(scores[kept]))
+            xyxy = boxes[kept[0]] * np.array([*each.size, *each.size], np.float32)
+            results.append(Detections(xyxy, scores[kept], kept[1], self.classes))
+        return results
 
     def _tiled(self, whole: Prepared, tile: Size, least: Floats) -> Detections:
         spec, windows = self._spec, tile_windows(whole.size, tile)
@@ -199,7 +252,7 @@ class Detector:
         )
         batches = batched(inputs, self.runtime.batch)
         parts = [found for batch in batches for found in self._network(batch, least)]
-        return merge_tiles(parts, windows, spec.nms.iou)
+        return merge_tiles(parts, windows, self.iou)
 
 
 def _raise(error: MultiboxError) -> None:
