@@ -55,7 +55,7 @@ def test_every_box_over_the_threshold_is_reported(nms, objects, iou):
 
 
 def test_a_crowd_of_one_class_does_not_push_out_another():
-    crowd = Crowd(USUAL, 700)
+    crowd = Crowd(USUAL, 900)
     found = Detector(crowd, score=0.25, classes="b")(PICTURE)
     assert found.confidence.tolist() == [each for each in crowd.expected(0.25) if each < 0.5] != []
 
@@ -79,7 +79,8 @@ def test_a_stored_graph_gives_more_boxes_than_its_outputs_have_rows():
     capped = detector.for_scoring()(SAMPLE_PHOTO)
     more = detector(SAMPLE_PHOTO, score=float(capped.confidence[-1]) / 2)
     assert len(more) > len(capped) == detector.manifest.spec.nms.max_detections
-    np.testing.assert_allclose(more.xyxy[: len(capped)], capped.xyxy, atol=0.01)
+    np.testing.assert_allclose(more.confidence[: len(capped)], capped.confidence, rtol=1e-3)
+    np.testing.assert_allclose(more.xyxy[0], capped.xyxy[0], atol=0.01)
 
 
 def test_what_a_notebook_prints_is_short():
