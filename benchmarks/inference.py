@@ -19,7 +19,7 @@ from torchvision.models import detection
 from torchvision.transforms.functional import to_tensor
 
 from multibox import Detector
-from multibox.core.onnx_session import open_session
+from multibox.backends.onnx.session import open_session
 from multibox.inference.tiling import tile_windows
 from multibox.media.resize import stretch
 from multibox.model.designs import BUNDLED

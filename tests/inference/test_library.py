@@ -6,7 +6,6 @@ import threading
 from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path, PureWindowsPath
-from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -19,8 +18,7 @@ from torchvision.transforms.functional import pil_to_tensor, to_tensor
 import multibox
 from multibox import Detector, MultiboxError, load_dataset
 from multibox.core import threads
-from multibox.core.detections import PaddedDetections
-from multibox.inference import runtimes, streaming
+from multibox.inference import streaming
 from multibox.inference.sources import Source, short_names
 from multibox.model.locate import ASSETS, SAMPLE_PHOTO
 
@@ -146,17 +144,6 @@ assert detector(pixels, score=0).to_records() == expected
 del detector
 """)  # fmt: skip
     assert result.returncode == 0, result.stderr
-
-
-def test_a_runtime_is_one_module_and_one_line(detector, monkeypatch):
-    one_box = np.array([[[0, 0, 0.5, 1]]]), np.ones((1, 1)), np.zeros((1, 1), int), np.ones(1, int)
-    runtime = SimpleNamespace(
-        manifest=detector.manifest, batch=1, run=lambda *_: PaddedDetections(*one_box)
-    )
-    monkeypatch.setitem(sys.modules, "half", SimpleNamespace(load=lambda *_: runtime))
-    monkeypatch.setitem(runtimes.RUNTIMES, "half", "half")
-    for chosen in (Detector("model.half"), Detector(runtime="half")):
-        assert chosen(picture("a.jpg", (100, 80))).xyxy.tolist() == [[0, 0, 50, 80]]
 
 
 def test_a_gpu_that_torch_has_no_kernels_for_is_passed_over(monkeypatch, caplog):

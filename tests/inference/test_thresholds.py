@@ -9,10 +9,10 @@ from helpers import TINY_MODEL, random_boxes, shapes_picture
 from msgspec.structs import replace
 
 from multibox import Detector, MultiboxError
-from multibox.core.onnx_session import open_session
+from multibox.backends.onnx.nms import with_nms
+from multibox.backends.onnx.session import open_session
 from multibox.core.spec import NMSSpec
 from multibox.core.thresholds import Thresholds
-from multibox.exporters.onnx_nms import with_nms
 from multibox.model.designs import DESIGNS
 from multibox.model.nms import non_max_suppression
 

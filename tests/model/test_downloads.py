@@ -2,6 +2,7 @@
 
 import hashlib
 import pickle
+import runpy
 import shutil
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,12 +18,13 @@ from web_server import Handler
 
 import multibox
 from multibox import Detector, MultiboxError
-from multibox.core.onnx_session import open_session
-from multibox.exporters.bundle import bundle
-from multibox.exporters.onnx import to_onnx
-from multibox.exporters.verify import probe
+from multibox.backends.onnx.export import to_onnx
+from multibox.backends.onnx.session import open_session
+from multibox.backends.verify import probe
 from multibox.model import designs, downloads, locate
 from multibox.model.files import describe, load_model, save_model
+
+bundle = runpy.run_path(Path(__file__).parents[2] / "tools" / "bundle.py")["bundle"]
 
 
 @pytest.fixture

@@ -8,10 +8,14 @@ import msgspec
 from typer import Argument, Option
 
 import multibox
+from multibox.backends import export_formats
 from multibox.cli.options import Format, Images, InputSize, Json, Model, ModelArgument, parse_size
 from multibox.cli.tables import print_table
 from multibox.model.designs import DEFAULT_MODEL, EXPLAINED_MODEL
 from multibox.model.priors import box_shapes
+
+FORMAT_NAMES = " or ".join(export_formats())
+SUFFIXES = " or ".join(backend.suffix for backend in export_formats().values())
 
 
 def info(model: ModelArgument = DEFAULT_MODEL, as_json: Json = False) -> None:
@@ -97,10 +101,10 @@ def explain(
 def export(
     model: ModelArgument,
     out: Annotated[
-        Path | None, Option(help="NAME.onnx or NAME.ncnn. Default: a new one here.")
+        Path | None, Option(help=f"A name that ends in {SUFFIXES}. Default: a new one here.")
     ] = None,
     format: Annotated[
-        str | None, Option(help="onnx or ncnn. Default: as --out ends, or else onnx.")
+        str | None, Option(help=f"{FORMAT_NAMES}. Default: as --out ends, or else onnx.")
     ] = None,
     size: InputSize = None,
     raw: Annotated[bool, Option("--raw", help="Static and without NMS: OpenCV, TensorRT.")] = False,
@@ -113,7 +117,7 @@ def export(
     images: Images = None,
     label_format: Format = None,
 ) -> None:
-    """Write a model for ONNX Runtime or ncnn, checked against torch.
+    """Write a model that runs without torch, once it has been checked.
 
     \b
     Examples:

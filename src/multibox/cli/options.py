@@ -6,9 +6,9 @@ from typing import Annotated
 
 from typer import Argument, Option
 
+from multibox.backends import BACKENDS
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
-from multibox.inference.runtimes import RUNTIMES
 from multibox.model.locate import NAMES
 
 MODEL_HELP = f"A run folder, a model file, or a name: {', '.join(NAMES)}."
@@ -34,7 +34,7 @@ Blur = Annotated[bool, Option("--blur", help="Hide the objects in everything tha
 Classes = Annotated[str | None, Option(help="Keep only these, as cat,dog.")]
 Threads = Annotated[int | None, Option(help="CPU threads. Default: one per core.")]
 Device = Annotated[str | None, Option(help="cpu, cuda, cuda:1... The default is a GPU if any.")]
-Runtime = Annotated[str | None, Option(help=f"{', '.join(RUNTIMES)}. Default: the fastest.")]
+Runtime = Annotated[str | None, Option(help=f"{', '.join(BACKENDS)}. Default: the fastest.")]
 InputSize = Annotated[str | None, Option(help="The input size: 320, or 480x288 (width first).")]
 RunSize = Annotated[
     str | None,

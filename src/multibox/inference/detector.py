@@ -8,6 +8,8 @@ from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 
+from multibox.backends import open_runtime
+from multibox.backends.base import Runtime, runtime_for
 from multibox.core.boxes import Floats, Pixels
 from multibox.core.class_names import require_class_ids
 from multibox.core.detections import Detections
@@ -17,11 +19,9 @@ from multibox.core.nms import kept_by_nms, suppress
 from multibox.core.spec import Size
 from multibox.core.threads import batched, cores, map_ahead
 from multibox.core.thresholds import Score, Thresholds
-from multibox.inference.input_size import checked_size, runtime_for
+from multibox.inference.input_size import checked_size
 from multibox.inference.pictures import PictureLike, is_batch, to_pixels
 from multibox.inference.result import Result
-from multibox.inference.runtimes import open_runtime
-from multibox.inference.runtimes.base import Runtime
 from multibox.inference.sources import Source, find_sources
 from multibox.inference.streaming import stream_results
 from multibox.inference.tiling import merge_tiles, tile_windows

@@ -4,7 +4,6 @@ from numbers import Integral
 
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import MAX_SIDE, MIN_SIDE, Size
-from multibox.inference.runtimes.base import Resizable, Runtime
 
 
 def checked_size(size: int | Size) -> Size:
@@ -18,16 +17,3 @@ def checked_size(size: int | Size) -> Size:
             f"each side of the input must be from {MIN_SIDE} to {MAX_SIDE}, not {width}x{height}"
         )
     return width, height
-
-
-def runtime_for(runtime: Runtime, size: Size) -> Runtime:
-    """A runtime of the same model that takes this input size."""
-    width, height = runtime.manifest.spec.size
-    if size == (width, height):
-        return runtime
-    if not isinstance(runtime, Resizable):
-        raise MultiboxError(
-            f"{runtime.name} runs this model only at {width}x{height}. "
-            "Export it again at the size that you want."
-        )
-    return runtime.for_size(size)

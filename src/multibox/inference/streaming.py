@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 from typing import TYPE_CHECKING, NamedTuple
 
+from multibox.backends.base import ModelError
 from multibox.core.errors import MultiboxError, failure_of
 from multibox.core.threads import batched, map_ahead
 from multibox.inference.result import Result
-from multibox.inference.runtimes.base import ModelError
 from multibox.inference.sources import Source
 from multibox.media.urls import download
 from multibox.media.video import Frame, VideoReader

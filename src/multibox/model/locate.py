@@ -41,10 +41,11 @@ def locate(model: StrPath, *, prefer_onnx: bool = False) -> Path:
         return weights.with_suffix(".onnx")
     if weights.is_file():
         return weights
-    if path.is_dir() and path.suffix.lower() == ".ncnn":
-        raise MultiboxError(f"{path}: an ncnn export runs only in ncnn. Name the run instead.")
     if path.is_dir():
-        raise MultiboxError(f"{path}: holds no {BEST}, so no run there has been validated yet")
+        raise MultiboxError(
+            f"{path}: holds no {BEST}. If it is a run, that has not been validated yet. "
+            "If it is an export, that can only detect, and only in its own runtime."
+        )
     raise MultiboxError(
         f"{path}: no such model. Give a run folder, a model file, or one of: {', '.join(NAMES)}."
     )

@@ -18,14 +18,14 @@ from onnxruntime import InferenceSession
 from safetensors.numpy import load, save
 from torch import Tensor
 
+from multibox.backends.onnx.int8.products import frozen_graph
+from multibox.backends.onnx.session import open_session
 from multibox.core.detections import Array
 from multibox.core.errors import MultiboxError
 from multibox.core.files import write_atomically
-from multibox.core.onnx_session import open_session
 from multibox.core.progress import log
 from multibox.core.threads import map_ahead
 from multibox.data.dataset import Sample
-from multibox.exporters.frozen import frozen_graph
 from multibox.media.images import read_picture
 from multibox.media.resize import stretch
 from multibox.model.features import FrozenBackbone

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import msgspec
 import torch
 
+from multibox.backends.torch import TorchRuntime
 from multibox.core.detections import Detections, PaddedDetections
 from multibox.core.errors import MultiboxError
 from multibox.core.manifest import TrainingRecord
 from multibox.core.spec import ModelSpec
 from multibox.core.threads import batched
 from multibox.data.dataset import Sample
-from multibox.inference.runtimes.torch import TorchRuntime
 from multibox.metrics.calibration import fit_calibration, outcomes
 from multibox.metrics.voc import best_f1, curves, mean_average_precision
 from multibox.model.decoding import scored_boxes

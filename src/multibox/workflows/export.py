@@ -1,4 +1,4 @@
-"""`export`: a model as an ONNX file, or as a folder for ncnn."""
+"""`export`: a model in a format that runs without torch."""
 
 import tempfile
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 from msgspec.structs import replace
 
+from multibox.backends import BACKENDS, export_formats, format_of, open_runtime
+from multibox.backends.base import Content
 from multibox.core.boxes import Pixels
 from multibox.core.errors import TRAIN_MODULES, MultiboxError, needs_extra
 from multibox.core.files import StrPath, free_path, safe_name, write_atomically
@@ -18,10 +20,8 @@ from multibox.core.thresholds import Score, Thresholds
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.load import as_dataset
 from multibox.data.splits import spread
-from multibox.exporters.formats import FORMATS, Content
 from multibox.inference.detector import Detector
 from multibox.inference.input_size import checked_size
-from multibox.inference.runtimes import open_runtime
 from multibox.inference.timing import TIMED_PICTURES, median_milliseconds
 from multibox.media.images import read_picture
 from multibox.media.resize import stretch
@@ -67,32 +67,33 @@ def export(
     data: Dataset | StrPath | None = None,
     score: Score | None = None,
 ) -> Exported:
-    """Write an ONNX file or an ncnn folder, once it has been checked against torch.
+    """Write a model in a format that runs without torch, once it has been checked against torch.
 
     Args:
         model: a name, a run folder or a model file.
-        out: its name ends in `.onnx` or `.ncnn`. The default is a new one in the current folder.
-        format: `onnx` or `ncnn`. The default is the suffix of `out`, or else `onnx`.
+        out: a name with the format's suffix. The default is a new one in the current folder.
+        format: such as `onnx` or `ncnn`. The default is that of `out`, or else `onnx`.
         size: the input's side, or its width and height. The default is the model's own.
         raw: a static float graph without NMS, for OpenCV and TensorRT. ncnn's is always so.
         half: store the filters as float16. The file halves, and still computes in float32.
-        int8: quantise, and measure what that costs and gains. For ONNX only.
+        int8: quantise, and measure what that costs and gains. Not every format has it.
         data: pictures to calibrate and to score int8 on. A run folder knows its own.
         score: thresholds, as `Detector` takes them, that the file then applies by default.
     """
-    format, size = _format_of(format, out), None if size is None else checked_size(size)
-    if int8 and not FORMATS[format].has_int8:
+    format, size = _chosen_format(format, out), None if size is None else checked_size(size)
+    backend = BACKENDS[format]
+    if int8 and not backend.has_int8:
         raise MultiboxError(f"--int8 does not go with {format}. For a smaller file, use --half.")
     if int8 and (raw or half):
         raise MultiboxError("--int8 goes with neither --raw nor --half")
     source = Path(model).resolve()
     stem = source.parent.name if source.stem in {"best", "last"} else source.stem
     name = safe_name(stem) + ("-raw" if raw else "-int8" if int8 else "")
-    path = Path(out) if out else free_path(Path(f"{name}.{format}"))
-    with needs_extra(FORMATS[format].extra, "Export", TRAIN_MODULES):
+    path = Path(out) if out else free_path(Path(name + backend.suffix))
+    with needs_extra(backend.extra, "Export", TRAIN_MODULES):
         from multibox.model.files import load_model
 
-        exporter = FORMATS[format].load()
+        exporter = backend.import_exporter()
         dataset = (as_dataset(data) if data else load_run_data(Path(model))) if int8 else None
         if int8 and dataset is None:
             raise MultiboxError("--int8 needs pictures to calibrate and score on. Add --data DATA.")
@@ -111,17 +112,19 @@ def export(
     return Exported(path, trial, _write(path, content))
 
 
-def _format_of(format: str | None, out: StrPath | None) -> str:
-    if format is not None and format not in FORMATS:
+def _chosen_format(format: str | None, out: StrPath | None) -> str:
+    formats = export_formats()
+    if format is not None and format not in formats:
         raise MultiboxError(
-            f"there is no export format {format!r}. Choose from: {', '.join(FORMATS)}."
+            f"there is no export format {format!r}. Choose from: {', '.join(formats)}."
         )
     if not out:
         return format or "onnx"
-    allowed = [format] if format else list(FORMATS)
-    if (suffix := Path(out).suffix.lower().removeprefix(".")) not in allowed:
-        raise MultiboxError(f"{out}: the name must end in .{' or .'.join(allowed)}")
-    return suffix
+    allowed, by_suffix = [format] if format else list(formats), format_of(out)
+    if by_suffix is None or by_suffix not in allowed:
+        suffixes = " or ".join(formats[name].suffix for name in allowed)
+        raise MultiboxError(f"{out}: the name must end in {suffixes}")
+    return by_suffix
 
 
 def _write(path: Path, content: Content) -> int:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from multibox.core import ncnn_files
+from multibox.backends import BACKENDS, format_of
 from multibox.core.errors import needs_train_extra
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest, from_metadata, open_safetensors
@@ -14,17 +14,15 @@ from multibox.model.locate import ASSETS, TORCHVISION, is_untrained_name, locate
 
 def info(model: StrPath) -> Manifest:
     """Of a name, a run folder, a model file or an export. An untrained name has VOC's classes."""
-    if Path(model).suffix.lower() == ncnn_files.SUFFIX:
-        return ncnn_files.read_manifest(Path(model))
+    format = format_of(model)
+    if format and Path(model).exists() and Path(model).resolve().parent != ASSETS:
+        manifest: Manifest = BACKENDS[format].import_runtime().describe(Path(model))
+        return manifest
     path = None if is_untrained_name(model) and model != "ssd300" else locate(model)
     if path and path.parent == ASSETS:
         # A bundled graph may need a download to open. Its weights file has the same description.
         design = path.stem.removesuffix("-int8")
         return replace(_stored(ASSETS / f"{design}.safetensors"), int8=design != path.stem)
-    if path and path.suffix.lower() == ".onnx":
-        from multibox.core.onnx_session import inspect_graph, read_manifest
-
-        return read_manifest(inspect_graph(path.read_bytes(), path), path)
     if path and path.suffix.lower() == ".safetensors":
         return _stored(path)
     with needs_train_extra(f"Describing {model}"):

@@ -33,7 +33,7 @@ def import_checkpoint(path: Path) -> SSD:
     except Exception as error:  # A damaged pickle can raise anything.
         raise MultiboxError(
             f"{path}: not a model file, or a checkpoint that is damaged or holds more than "
-            "tensors. Nothing in it was run."
+            "tensors. Nothing in it was run. If it is an export, name the run instead."
         ) from error
     content = content if isinstance(content, dict) else {}
     content = next((content[k] for k in _WEIGHTS_KEYS if isinstance(content.get(k), dict)), content)

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 from onnx import compose, numpy_helper, parser
 
-from multibox.core.onnx_session import DENSE_OUTPUTS
+from multibox.backends.onnx.session import DENSE_OUTPUTS
 from multibox.core.spec import ModelSpec
 
 DEFAULT_MIN_SCORE = 0.01

@@ -13,6 +13,10 @@ import onnx
 from onnxruntime import quantization
 from onnxruntime.quantization.quant_utils import add_pre_process_metadata
 
+from multibox.backends.onnx.graph import graph_of
+from multibox.model.frozen import FrozenLayers
+from multibox.model.network import SSD
+
 
 def with_int8_products(graph: onnx.ModelProto) -> onnx.ModelProto:
     """The graph with the weights of its linear layers in int8. Attention stays in float."""
@@ -44,3 +48,11 @@ def _root_logger_kept() -> Iterator[None]:
         yield
     finally:
         logging.root.removeHandler(placeholder)
+
+
+def frozen_graph(network: SSD) -> bytes:
+    """A frozen backbone alone, for computing the features of one picture quickly on a CPU."""
+    width, height = network.spec.size
+    example = network.mean.new_zeros(1, 3, height, width)
+    graph = graph_of(FrozenLayers(network), example, {}, {}, network.spec.name)
+    return bytes(with_int8_products(graph).SerializeToString())

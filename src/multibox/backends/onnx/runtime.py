@@ -8,12 +8,8 @@ from weakref import WeakSet
 
 import numpy as np
 
-from multibox.core.boxes import Floats, Pixels
-from multibox.core.detections import Array, PaddedDetections
-from multibox.core.errors import MultiboxError, first_line, needs_train_extra
-from multibox.core.files import StrPath
-from multibox.core.memory import never_free
-from multibox.core.onnx_session import (
+from multibox.backends.base import ModelError
+from multibox.backends.onnx.session import (
     DENSE_OUTPUTS,
     FREE_AXES,
     default_threads,
@@ -22,8 +18,13 @@ from multibox.core.onnx_session import (
     read_manifest,
     with_dense_outputs,
 )
+from multibox.core.boxes import Floats, Pixels
+from multibox.core.detections import Array, PaddedDetections
+from multibox.core.errors import MultiboxError, first_line, needs_train_extra
+from multibox.core.files import StrPath
+from multibox.core.manifest import Manifest
+from multibox.core.memory import never_free
 from multibox.core.spec import Size
-from multibox.inference.runtimes.base import ModelError
 from multibox.model.downloads import borrowed_backbone
 from multibox.model.locate import locate
 
@@ -40,8 +41,13 @@ def load(model: StrPath, device: str, threads: int | None) -> "OnnxRuntime":
     return OnnxRuntime(path.read_bytes(), path, threads, None if path == Path(model) else model)
 
 
+def describe(path: Path) -> Manifest:
+    """What an ONNX file says of itself."""
+    return read_manifest(inspect_graph(path.read_bytes(), path), path)
+
+
 def _export(model: StrPath, size: Size | None = None) -> bytes:
-    from multibox.exporters.onnx import to_onnx
+    from multibox.backends.onnx.export import to_onnx
     from multibox.model.files import load_model
 
     loaded = load_model(model)

@@ -13,11 +13,11 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from multibox.backends.ncnn.runtime import CLASSES, MANIFEST, PARAM, WEIGHTS, NcnnNetwork
+from multibox.backends.verify import check_network, probe
 from multibox.core.boxes import Pixels
 from multibox.core.errors import MultiboxError, first_line, needs_extra
-from multibox.core.ncnn_files import CLASSES, MANIFEST, PARAM, WEIGHTS, NcnnNetwork
 from multibox.core.threads import cores
-from multibox.exporters.verify import check_network, probe
 from multibox.model.decoding import scored_boxes
 from multibox.model.files import Model
 from multibox.model.network import SSD
@@ -57,7 +57,7 @@ def to_ncnn(
     calibration: Iterable[Pixels] | None = None,
 ) -> dict[str, bytes]:
     """An `Exporter`. ncnn has no operator for this NMS, so the result is always raw."""
-    assert calibration is None, "`FORMATS` says that ncnn has no int8"
+    assert calibration is None, "`BACKENDS` says that ncnn has no int8"
     manifest = replace(model.manifest, raw=True, thresholded=False)
     spec, pixels = manifest.spec, probe(manifest.spec.size)
     try:

@@ -14,7 +14,7 @@ from torch.nn import functional
 from multibox.core.detections import Array
 
 PATCHES_PER_MAP = 128
-MOST_INPUTS = 1024
+MAX_INPUTS = 1024
 """The work grows as the cube of this. Wider filters, as in VGG, take their nearest steps."""
 DAMPING = 0.01
 """Keeps the fit from leaning on inputs that the few pictures hardly vary."""

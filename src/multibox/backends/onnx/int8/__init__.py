@@ -7,12 +7,12 @@ import onnx
 import torch
 from onnx import NodeProto
 
+from multibox.backends.onnx.int8 import stem
+from multibox.backends.onnx.int8.calibration import Scale, calibrate, regained
+from multibox.backends.onnx.int8.gptq import round_to_grid
+from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute, attributes
 from multibox.core.boxes import Pixels
 from multibox.core.detections import Array
-from multibox.exporters import int8_stem
-from multibox.exporters.gptq import round_to_grid
-from multibox.exporters.graph_editor import GraphEditor, attribute, attributes
-from multibox.exporters.int8_calibration import Scale, calibrate, regained
 
 WEIGHT_STEPS = 64
 """Seven-bit weights cannot overflow the 16-bit sums of pairs on processors that lack VNNI."""
@@ -87,21 +87,21 @@ class _Quantiser:
     def _conv(self, conv: NodeProto, result: str) -> None:
         graph, output = self.graph, _bytes(result)
         source, target = self.scales[conv.input[0]], self.scales[result]
-        if picture := int8_stem.normalisation_before(graph, conv):
+        if picture := stem.normalisation_before(graph, conv):
             source = Scale(np.array(1, np.float32), picture.zero, picture.std)
         units, steps, bias = self._rounded(conv, source)
         x, settings = _bytes(conv.input[0]), attributes(conv)
         if picture:
             bias = bias + steps * (units.sum(axis=(2, 3)) @ (picture.zero - picture.mean))
-            x, output = int8_stem.grouped_pixels(graph, picture.zero, f"{x}.grouped"), f"{x}.wide"
-            units, settings = int8_stem.widened(conv, units)
+            x, output = stem.grouped_pixels(graph, picture.zero, f"{x}.grouped"), f"{x}.wide"
+            units, settings = stem.widened(conv, units)
         copies = len(units) // len(bias)
         bias = np.tile((bias / (source.step * steps)).round().astype(np.int32), copies)
         steps = np.tile((steps * target.gain).astype(np.float32), copies)
         filters = units, steps, np.zeros(len(units), np.int8)
         graph.add("QLinearConv", [x, *source[:2], *filters, *target[:2], bias], output, **settings)
         if picture:
-            int8_stem.ungrouped(graph, conv, output, _bytes(result))
+            stem.ungrouped(graph, conv, output, _bytes(result))
 
     def _head(self, conv: NodeProto) -> None:
         """A convolution from bytes to floats. Only one of 1x1 can be computed in integers."""

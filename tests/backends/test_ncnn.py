@@ -13,11 +13,11 @@ from msgspec.structs import replace
 
 import multibox
 from multibox import Detector, MultiboxError
+from multibox.backends.ncnn import export as exporting
+from multibox.backends.ncnn.runtime import NcnnRuntime
+from multibox.backends.torch import TorchRuntime
 from multibox.core.nms import kept_by_nms
 from multibox.core.spec import Calibration, NMSSpec
-from multibox.exporters import ncnn as exporting
-from multibox.inference.runtimes.ncnn import NcnnRuntime
-from multibox.inference.runtimes.torch import TorchRuntime
 from multibox.model.designs import DESIGNS
 from multibox.model.features import vgg
 from multibox.model.files import describe, load_model, save_model
@@ -54,7 +54,7 @@ def test_what_it_cannot_do_is_explained(cli, folder):
     assert "only at 112x72" in cli("detect", "-m", folder, "--size", 320).err
     for arguments in (["export", folder], ["detect", "-m", folder, "--runtime", "torch"]):
         code, _, err = cli(*arguments)
-        assert code == 1 and "runs only in ncnn" in err
+        assert code == 1 and "only in its own runtime" in err
 
 
 def test_detect_runs_it_without_torch(folder):

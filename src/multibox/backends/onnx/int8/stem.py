@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from onnx import NodeProto
 
+from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute, attributes
 from multibox.core.detections import Array
-from multibox.exporters.graph_editor import GraphEditor, attribute, attributes
 
 PIXELS = 4
 

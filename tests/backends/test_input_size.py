@@ -13,10 +13,10 @@ from helpers import TINY_MODEL, shapes_picture
 from msgspec.structs import replace
 
 from multibox import Detector, MultiboxError
+from multibox.backends.onnx.export import to_onnx
+from multibox.backends.onnx.graph import graph_priors
+from multibox.backends.onnx.runtime import OnnxRuntime
 from multibox.core.spec import Clip, PriorSpec
-from multibox.exporters.graph_priors import graph_priors
-from multibox.exporters.onnx import to_onnx
-from multibox.inference.runtimes.onnx import OnnxRuntime
 from multibox.model.designs import DESIGNS
 from multibox.model.files import describe, load_model
 from multibox.model.network import SSD
@@ -73,7 +73,7 @@ def test_a_run_with_a_fixed_graph_is_exported_again():
 def test_a_fixed_graph_alone_says_what_to_do(cli, monkeypatch):
     code, _, err = cli("detect", "-m", FIXED_RUN / "best.onnx", "--size", 200)
     assert code == 1 and "For 200x200, name the run" in err
-    monkeypatch.delitem(sys.modules, "multibox.exporters.onnx")
+    monkeypatch.delitem(sys.modules, "multibox.backends.onnx.export")
     monkeypatch.setitem(sys.modules, "onnx", None)
     with pytest.raises(MultiboxError, match=r"takes only .* at 200x200 .*multibox\[train\]"):
         Detector(FIXED_RUN, size=200, device="cpu")

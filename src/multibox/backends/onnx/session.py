@@ -9,7 +9,7 @@ from multibox.core.manifest import Manifest, from_metadata
 from multibox.core.spec import Size
 from multibox.core.threads import cores
 
-MOST_THREADS = 8
+MAX_THREADS = 8
 """A small network gains nothing from more."""
 FREE_AXES = ("batch", "height", "width")
 """The names of the input's axes in a graph that takes any size."""
@@ -19,7 +19,7 @@ DENSE_OUTPUTS = ("all_boxes", "all_scores")
 
 def default_threads() -> int:
     """How many threads a session takes unless it is told."""
-    return min(cores(), MOST_THREADS)
+    return min(cores(), MAX_THREADS)
 
 
 def open_session(

@@ -13,15 +13,15 @@ from msgspec.structs import replace
 
 import multibox
 from multibox import Detector, MultiboxError
+from multibox.backends.onnx import export as exporting
+from multibox.backends.onnx.int8.gptq import round_to_grid
+from multibox.backends.onnx.nms import with_nms
+from multibox.backends.onnx.runtime import OnnxRuntime
+from multibox.backends.onnx.session import open_session
+from multibox.backends.torch import TorchRuntime
+from multibox.backends.verify import check_nms
 from multibox.core.detections import PaddedDetections
-from multibox.core.onnx_session import open_session
 from multibox.core.spec import NMSSpec
-from multibox.exporters import onnx as exporting
-from multibox.exporters.gptq import round_to_grid
-from multibox.exporters.onnx_nms import with_nms
-from multibox.exporters.verify import check_nms
-from multibox.inference.runtimes.onnx import OnnxRuntime
-from multibox.inference.runtimes.torch import TorchRuntime
 from multibox.media.resize import stretch
 from multibox.model.designs import DESIGNS
 from multibox.model.files import describe, load_model

@@ -13,11 +13,11 @@ from typing import NamedTuple
 import numpy as np
 from onnx import NodeProto
 
+from multibox.backends.onnx.int8.gptq import MAX_INPUTS, input_gram
+from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute, attributes
+from multibox.backends.onnx.session import open_session
 from multibox.core.boxes import Pixels
 from multibox.core.detections import Array
-from multibox.core.onnx_session import open_session
-from multibox.exporters.gptq import MOST_INPUTS, input_gram
-from multibox.exporters.graph_editor import GraphEditor, attribute, attributes
 
 FEATURES = "/network/features/"
 """How the names of the nodes begin that compute the feature maps of the newest branch."""
@@ -27,11 +27,11 @@ NEAREST = {
     "mode": b"nearest", "nearest_mode": b"floor", "coordinate_transformation_mode": b"asymmetric"
 }  # fmt: skip
 """The settings of torch's default `interpolate`. Other kinds of resizing stay in float."""
-MOST_GAIN = 32
+MAX_GAIN = 32
 """A channel that stayed near zero on these pictures may not do so on others."""
 MIXED_POWER = 0.6
 """A filter that mixes channels can lose the precision that they gain, so they get only a part."""
-MOST_COMPROMISE = 2
+MAX_COMPROMISE = 2
 """How many times coarser a typical channel may become for sharing its gain with a sum."""
 UNCLIPPED = 0.99
 """The share of pictures whose extremes a tensor's bytes can hold."""
@@ -45,7 +45,7 @@ class Scale(NamedTuple):
     gain: Array
 
 
-class Calibration(NamedTuple):
+class Plan(NamedTuple):
     """What the quantiser needs to know.
 
     Attributes:
@@ -60,7 +60,7 @@ class Calibration(NamedTuple):
     grams: dict[str, Array]
 
 
-def calibrate(graph: GraphEditor, pictures: Iterable[Pixels]) -> Calibration:
+def calibrate(graph: GraphEditor, pictures: Iterable[Pixels]) -> Plan:
     """Run the float graph on the pictures."""
     results = _byte_results(graph)
     nodes = [graph.producer[name] for name in results]
@@ -69,7 +69,7 @@ def calibrate(graph: GraphEditor, pictures: Iterable[Pixels]) -> Calibration:
         node
         for node in graph.nodes
         if _is_conv(graph, node) and node.input[0] in tensors
-        if graph.filters(node)[0][0].size <= MOST_INPUTS
+        if graph.filters(node)[0][0].size <= MAX_INPUTS
     ]
     session = open_session(graph.with_outputs(tensors).SerializeToString(), Path("int8"))
     extremes, grams = defaultdict(list), dict[str, Array]()
@@ -92,7 +92,7 @@ def calibrate(graph: GraphEditor, pictures: Iterable[Pixels]) -> Calibration:
             for name in node.input:
                 if not np.array_equal(gains[name], gains[total]):
                     scales[regained(name, total)] = _scale(seen[name], gains[total])
-    return Calibration(results, scales, grams)
+    return Plan(results, scales, grams)
 
 
 def regained(name: str, total: str) -> str:
@@ -128,7 +128,7 @@ def _maps(node: NodeProto) -> list[str]:
 
 def _gains(graph: GraphEditor, results: dict[str, str], seen: dict[str, Array]) -> dict[str, Array]:
     peaks = {name: abs(extremes).max(axis=(0, 1)) + 1e-12 for name, extremes in seen.items()}
-    shares = {name: np.maximum(peak / peak.max(), 1 / MOST_GAIN) for name, peak in peaks.items()}
+    shares = {name: np.maximum(peak / peak.max(), 1 / MAX_GAIN) for name, peak in peaks.items()}
     gains = {}
     for name, group in _sharing_gains(graph, results, shares).items():
         readers = [node for each in group for node in graph.readers[each]]
@@ -157,7 +157,7 @@ def _sharing_gains(
             joined = groups[result] | groups[name]
             if node.op_type == "Add" and not _is_term(graph, name):
                 own = np.array([shares[each] for each in joined if not _is_term(graph, each)])
-                if np.median(own.max(axis=0) / own, axis=1).max() > MOST_COMPROMISE:
+                if np.median(own.max(axis=0) / own, axis=1).max() > MAX_COMPROMISE:
                     continue
             groups.update(dict.fromkeys(joined, joined))
     return groups

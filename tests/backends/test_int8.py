@@ -11,12 +11,12 @@ from msgspec.structs import replace
 from torch import nn
 
 from multibox import Detector, info
+from multibox.backends.onnx.graph import dense_graph
+from multibox.backends.onnx.int8 import int8_graph
+from multibox.backends.onnx.int8.products import with_int8_products
+from multibox.backends.onnx.session import open_session
+from multibox.backends.verify import probe
 from multibox.core.boxes import pairwise_iou
-from multibox.core.onnx_session import open_session
-from multibox.exporters.int8 import int8_graph
-from multibox.exporters.int8_products import with_int8_products
-from multibox.exporters.onnx_graph import dense_graph
-from multibox.exporters.verify import probe
 from multibox.model.designs import DESIGNS
 from multibox.model.locate import SAMPLE_PHOTO
 from multibox.model.network import SSD

@@ -8,18 +8,18 @@ import onnx
 from msgspec.structs import replace
 from onnx import helper, numpy_helper
 
+from multibox.backends.onnx.graph import dense_graph
+from multibox.backends.onnx.int8 import int8_graph
+from multibox.backends.onnx.int8.products import with_int8_products
+from multibox.backends.onnx.nms import with_nms
+from multibox.backends.onnx.session import FREE_AXES, open_session
+from multibox.backends.verify import check_network, check_nms, probe
 from multibox.core.boxes import Pixels
 from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import first_line
 from multibox.core.manifest import Manifest, to_metadata
-from multibox.core.onnx_session import FREE_AXES, open_session
 from multibox.core.progress import log
 from multibox.core.thresholds import Thresholds
-from multibox.exporters.int8 import int8_graph
-from multibox.exporters.int8_products import with_int8_products
-from multibox.exporters.onnx_graph import dense_graph
-from multibox.exporters.onnx_nms import with_nms
-from multibox.exporters.verify import check_network, check_nms, probe
 from multibox.model.features import FrozenBackbone
 from multibox.model.files import Model
 from multibox.model.network import SSD

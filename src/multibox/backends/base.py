@@ -1,0 +1,78 @@
+"""What every runtime and every exporter takes and gives."""
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+from multibox.core.boxes import Floats, Pixels
+from multibox.core.detections import Array, PaddedDetections
+from multibox.core.errors import MultiboxError
+from multibox.core.manifest import Manifest
+from multibox.core.spec import Size
+
+if TYPE_CHECKING:
+    from multibox.model.files import Model
+
+Content = bytes | dict[str, bytes]
+"""An export: one file, or the files of a folder by name."""
+
+
+class Runtime(Protocol):
+    """Runs one model, with decoding and NMS. `batch` is the number of pictures that suits it."""
+
+    name: str
+    manifest: Manifest
+    batch: int
+
+    def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
+        """Detect in RGB `[batch, height, width, 3]` at the model's input size."""
+
+    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
+        """Before NMS: `[batch, boxes, 4]` corner fractions, `[batch, boxes, classes]` scores."""
+
+
+@runtime_checkable
+class Resizable(Protocol):
+    """A runtime that can work at other input sizes than the model's own.
+
+    Attributes:
+        takes_any_size: whether its `run` takes them as it is.
+    """
+
+    takes_any_size: bool
+
+    def for_size(self, size: Size) -> Runtime:
+        """Itself or another runtime, whose `run` takes this size. Else `MultiboxError`."""
+
+
+class ModelError(MultiboxError):
+    """The model is at fault and not the picture, so there is no point in trying the next one."""
+
+
+def runtime_for(runtime: Runtime, size: Size) -> Runtime:
+    """A runtime of the same model that takes this input size."""
+    width, height = runtime.manifest.spec.size
+    if size == (width, height):
+        return runtime
+    if not isinstance(runtime, Resizable):
+        raise MultiboxError(
+            f"{runtime.name} runs this model only at {width}x{height}. "
+            "Export it again at the size that you want."
+        )
+    return runtime.for_size(size)
+
+
+class Exporter(Protocol):
+    """Turns a model on the CPU into a file or a folder that describes itself."""
+
+    def __call__(
+        self, model: "Model", *, raw: bool, half: bool, calibration: Iterable[Pixels] | None
+    ) -> Content:
+        """Export the model, or raise `MultiboxError` if the result does not agree with torch.
+
+        Args:
+            model: what to export.
+            raw: leave NMS out, and take one picture as floats.
+            half: store the filters as float16.
+            calibration: pictures at the input size. With them, the model is quantised to int8.
+                Each is read only when it is asked for.
+        """

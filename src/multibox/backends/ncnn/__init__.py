@@ -1,0 +1,1 @@
+"""ncnn folders: their export, and running them."""

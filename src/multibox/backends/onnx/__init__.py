@@ -1,0 +1,1 @@
+"""ONNX files: their export, and running them in ONNX Runtime."""

@@ -1,1 +1,0 @@
-"""Export: a model as a file that runs without torch."""
