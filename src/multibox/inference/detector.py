@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from copy import copy
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
@@ -152,7 +153,9 @@ class Detector:
 
         A file that cannot be read goes to `on_error`, and the rest go on. Without it, it raises.
         """
-        yield from stream_results(self, find_sources(sources), on_error or _raise)
+        settings = self.settings
+        for result in stream_results(self, find_sources(sources), on_error or _raise):
+            yield replace(result, settings=settings)
 
     def for_scoring(self, most_objects: int = 0) -> Self:
         """A copy that reports down to the model's least score, as average precision needs.
@@ -163,6 +166,13 @@ class Detector:
         scoring.score, scoring.class_scores = self._spec.nms.min_score, {}
         scoring._most_objects = most_objects
         return scoring
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What each saved result records: the model, the highest threshold, any chosen classes."""
+        names = [self.classes[index] for index in self.reported_ids]
+        settings = {"model": self.name, "threshold": max(self.thresholds.of(names))}
+        return settings if self._wanted is None else settings | {"classes": names}
 
     @property
     def thresholds(self) -> Thresholds:
