@@ -15,11 +15,13 @@ class Job:
         folder: where files go.
         classes: the names of the classes that the detector reports, by their ids.
         label_format: the format to save labels in.
+        blur: whether objects are hidden, so that no original may be copied.
     """
 
     folder: OutputFolder
     classes: dict[int, str]
     label_format: str = "coco"
+    blur: bool = False
 
 
 class Sink:

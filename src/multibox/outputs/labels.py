@@ -12,7 +12,7 @@ from multibox.outputs.base import Job, Sink, picture_name
 
 
 class Labels(Sink):
-    """Frames, pictures from URLs and pictures with hidden parts are saved under `frames`."""
+    """Frames, pictures from URLs and all pictures of `--blur` are saved under `frames`."""
 
     def __init__(self, job: Job) -> None:
         # The label formats take a while to import, and most runs do without them.
@@ -26,7 +26,7 @@ class Labels(Sink):
     def add(self, result: Result) -> None:
         """Keep the result as a sample."""
         found, name, file = result.detections, picture_name(result), result.source.address
-        if result.frame or result.hidden or isinstance(file, str):
+        if result.frame or result.hidden or self.job.blur or isinstance(file, str):
             file = self.job.folder.save_picture(result.image, Path("frames", name))
             name = name.with_suffix(file.suffix)
         ids = np.array([self._places[i] for i in found.class_id.tolist()], np.int64)

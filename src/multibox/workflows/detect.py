@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from multibox.core.errors import MultiboxError
@@ -12,7 +13,12 @@ from multibox.core.files import StrPath
 from multibox.core.progress import log, progress_bar
 from multibox.core.threads import map_ahead
 from multibox.inference.detector import Detector
-from multibox.inference.hiding import hide_detections
+from multibox.inference.hiding import (
+    bridge_gaps,
+    hide_detections,
+    sensitive_copy,
+    without_weak_boxes,
+)
 from multibox.inference.result import Result, Stage
 from multibox.inference.sources import Source, find_sources
 from multibox.model.locate import SAMPLE_PHOTO
@@ -74,7 +80,8 @@ def detect(
         drawings: pictures with their boxes, and videos as H.264.
         csv: `detections.csv`.
         crops: each object as a picture.
-        blur: hide the objects in every picture and video that is saved.
+        blur: hide the objects in every picture and video that is saved, also those that are found
+            only weakly, or that a stage drops.
         sort: a copy of each file in `sorted/<class>` for each class found, or in `sorted/empty`.
         save_labels: a data set under `dataset`, as `voc`, `coco`, `yolo` or `csv`.
         outputs: further outputs, by their names in `multibox.outputs.sinks.SINKS`.
@@ -91,6 +98,12 @@ def detect(
         raise MultiboxError("--sort copies the originals, which --blur cannot hide. Give only one.")
     detector = detector or Detector()
     folder = OutputFolder(Path(out), new_folder) if out else None
+    if blur:
+        strong = partial(without_weak_boxes, detector=detector)
+        # A stage may add boxes, as tracking does, so those are hidden after it.
+        later = [*stages, hide_detections] if stages else []
+        stages = [hide_detections, bridge_gaps, strong, *later]
+        detector = sensitive_copy(detector)
 
     def fail(error: MultiboxError) -> None:
         summary.failures.append(str(error))
@@ -101,12 +114,12 @@ def detect(
         summary.interrupted = True
         if folder:
             classes = {index: detector.classes[index] for index in detector.reported_ids}
-            job = Job(folder, classes, save_labels or Job.label_format)
+            job = Job(folder, classes, save_labels or Job.label_format, blur)
             sinks = Outputs(["lines", *["drawings"] * drawings, *extras], job, fail)
             cleanup.callback(sinks.close)
         found = _with_progress(detector.stream(*listed, on_error=fail), listed)
         results: Iterator[Result] = cleanup.enter_context(closing(found))
-        for stage in [*stages, *[hide_detections] * blur]:
+        for stage in stages:
             results = stage(results)
         if folder:
             written = map_ahead(sinks.add, results, threads=1, ahead=1)

@@ -10,7 +10,6 @@ from multibox.core.progress import log
 from multibox.inference.counting import Counting
 from multibox.inference.counts import Totals
 from multibox.inference.detector import Detector
-from multibox.inference.hiding import hide_detections
 from multibox.inference.places import Coordinates
 from multibox.inference.result import Result, Stage
 from multibox.inference.sources import Source, find_sources
@@ -60,9 +59,6 @@ def track(
     weak = [each.weak for each in thresholds]
     detector.class_scores = dict(zip(detector.classes, weak, strict=True))
     stages: list[Stage] = [Tracking(thresholds), fill_gaps, counting]
-    if blur:
-        # An object has no track in its first frames, so it is hidden before tracking too.
-        stages.insert(0, hide_detections)
     totals: dict[str, Totals] = {}
 
     def take(result: Result) -> None:
