@@ -82,7 +82,11 @@ def test_models_are_compared_on_pictures_that_none_of_them_trained_on(tmp_path):
     for model, count in zip(models, (0, 4, 2), strict=True):
         held = {fingerprint(choose_holdout(data.samples, count)): count} if count else {}
         record = TrainingRecord(
-            data="d", train_pictures=8, val_pictures=4, start="", held_back=held
+            data="d" if count else "other",
+            train_pictures=8,
+            val_pictures=4,
+            start="",
+            held_back=held,
         )
         model.manifest = replace(model.manifest, training=record)
     compared = multibox.compare(data, models).models

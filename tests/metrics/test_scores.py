@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from pycocotools.cocoeval import COCOeval
 
 from multibox import MultiboxError, evaluate
 from multibox.metrics.errors import confusion_matrix, review
+from multibox.metrics.operating_points import Target
 from multibox.metrics.scores import score
 
 A, B, C, AWAY = (0, 0, 10, 10), (20, 0, 30, 10), (40, 0, 50, 10), (80, 80, 90, 90)
@@ -74,6 +76,32 @@ def test_a_misnamed_difficult_object_adds_nothing_to_its_class():
     result = review(sample([A], difficult=[True]), found((*A, 0.9, 1)))
     assert result.mistakes_by_class == {(1, "wrong class"): 1}
     assert confusion_matrix([result], 2).tolist() == [[0, 0, 0], [0, 0, 0], [0, 1, 0]]
+
+
+def test_a_partly_labelled_class_counts_neither_way():
+    partly = replace(sample([A, B]), unlabelled=(0,))
+    scores = score([sample([A]), partly], [found((*A, 0.9, 0))] * 2, ("a", "b"))
+    assert (scores.per_class["a"].objects, scores.voc_map, scores.coco_ap) == (1, 1, 1)
+    assert review(partly, found((*A, 0.9, 0))).mistakes == []
+
+
+def test_pictures_called_empty_on_paper():
+    # A false box keeps the second picture, and the last has no object to lose.
+    samples = [sample([A, B]), sample([A]), sample([A]), sample()]
+    boxes = [
+        found((*A, 0.9, 0), (*B, 0.8, 0)),
+        found((*AWAY, 0.85, 0)),
+        found((*A, 0.03, 0)),
+        found(),
+    ]
+    half, most = (
+        score(samples, boxes, ("a", "b"), target=Target("recall", r)) for r in (0.5, 0.75)
+    )
+    assert half.to_json()["called_empty"] == {"pictures": 1, "with_objects": 3}
+    assert str(half.called_empty).startswith("1 of the 3 pictures with an object (33.3%)")
+    assert most.thresholds.called_empty.pictures == 0
+    few = score(samples, boxes, ("a", "b"), target=Target("precision", 1))
+    assert few.thresholds.called_empty.pictures == 2
 
 
 def test_the_best_threshold_on_paper():

@@ -48,7 +48,7 @@ def test_the_evaluation_report(show, odd_data):
 
 
 def test_no_detections_still_give_a_report(show, odd_data):
-    multibox.evaluate(odd_data, detections=write("none.jsonl", ""), out="out")
+    multibox.evaluate(odd_data, detections=write("none.json", []), out="out")
     text = show("out/report.html").inner_text("main")
     assert "no detections at all" in text
     assert "F1 is best" not in text
@@ -118,6 +118,7 @@ def test_the_comparison_page(show):
     multibox.compare(data, detections=["<b>half.jsonl", "all.jsonl"], recall=0.9, out="out")
     page = show("out/report.html")
     assert page.locator(".model > code").all_inner_texts()[:2] == ["<b>half.jsonl", "all.jsonl"]
+    assert "best_threshold" in page.inner_text("#overall")
     assert page.inner_text(".differences .total .verdict") == "better"
     assert set(page.locator(".differences td:first-child").all_inner_texts()) == {"mean", *NAMES}
     assert page.locator(".thresholds .verdict").all_inner_texts() == ["out of reach"] * 2 + [""] * 2
@@ -147,6 +148,7 @@ def mistakes(show):
     rows = ("cat", 0, 100), ("dog", 0, 100), ("dog", 150, 100), ("cat", 300, 30)
     boxes = [{"class": name, "confidence": 0.9, "xyxy": [x, 0, x + 100, y]} for name, x, y in rows]
     found = write("found.jsonl", {"source": "data/a.jpg", "detections": boxes})
+    write(found, found.read_text() + '\n{"source": "data/b.jpg", "detections": []}')
     multibox.evaluate("data", detections=found, out="out")
     return show("out/report.html")
 
@@ -190,6 +192,31 @@ def test_a_wide_table_says_so_and_keeps_its_first_column(mistakes):
     )
     mistakes.set_viewport_size({"width": 1200, "height": 800})
     expect(mistakes.locator(".cue:visible")).to_have_count(0)
+
+
+def test_the_page_gives_its_name_its_warnings_and_whole_bars(show):
+    cat, hard = ("cat", 1, 1, 100, 100), ("cat", 201, 1, 300, 100, "<difficult>1</difficult>")
+    voc_set(a=[cat, hard], b=[cat], c=[cat])
+    write("data/ImageSets/Main/test.txt", "a\nb\n")
+    write("data/ImageSets/Main/val.txt", "c\n")
+    write("runs/mine.csv", "file,class,score,xmin,ymin,xmax,ymax\na.jpg,cat,0.01,0,0,100,100\n")
+    multibox.evaluate("data", detections=Path("runs/mine.csv").resolve(), recall=0.5, out="out")
+    page = show("out/report.html")
+    assert page.title() == "runs/mine.csv on data"
+    text = page.inner_text("main")
+    for words in (
+        "fitted to the test split",
+        "only 2 objects",
+        "1 not counted",
+        "1 of the 2 pictures with",
+    ):
+        assert words in text
+    area, track, bar = (
+        page.locator(name).bounding_box()
+        for name in (".scroll:has(#classes)", "#classes .track", "#classes .bar")
+    )
+    assert track["x"] + track["width"] <= area["x"] + area["width"]
+    assert bar["width"] / track["width"] == pytest.approx(6 / 11, abs=0.01)
 
 
 def test_a_class_that_the_model_lacks_is_explained(show):

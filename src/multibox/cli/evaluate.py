@@ -1,7 +1,6 @@
 """`multibox eval`."""
 
 import json
-import shlex
 from pathlib import Path
 from string import ascii_uppercase
 from typing import TYPE_CHECKING, Annotated, Any
@@ -21,7 +20,7 @@ from multibox.cli.options import (
     parse_size,
 )
 from multibox.cli.tables import print_table
-from multibox.core.progress import log
+from multibox.core.errors import shell_words
 from multibox.model.designs import DEFAULT_MODEL
 
 if TYPE_CHECKING:
@@ -38,7 +37,7 @@ def evaluate(
     ] = None,
     detections: Annotated[
         list[Path] | None,
-        Option(metavar="FILE", help="Instead of a model: COCO results, or detect's JSON lines."),
+        Option(metavar="PATH", help="Instead of a model: saved detections, as JSON, CSV or YOLO."),
     ] = None,
     split: Annotated[str | None, Option(help="Default: test, or else val.")] = None,
     classes: Annotated[str | None, Option(help="Score only these, as cat,dog.")] = None,
@@ -75,13 +74,10 @@ def evaluate(
     if len(detectors) > 1 or len(files) > 1:
         comparison = multibox.compare(dataset, detectors, detections=files, **options)
         print(json.dumps(comparison.to_json())) if as_json else _print_comparison(comparison)
-        scores = comparison.models[0].scores
     else:
         file = files[0] if files else None
         scores = multibox.evaluate(dataset, *detectors, detections=file, **options)
         print(json.dumps(scores.to_json())) if as_json else _print_scores(scores)
-    if scores.thresholds and scores.split == "test" and "val" in dataset.splits:
-        log.info("These thresholds fit the test split. To keep it for testing, add --split val.")
 
 
 def _print_scores(scores: "Scores") -> None:
@@ -95,9 +91,10 @@ def _print_scores(scores: "Scores") -> None:
     print_table(("class", "objects", *columns), rows)
     print(f"\n{scores.pictures:,} pictures in the {scores.split} split")
     for name, rule in RULES.items():
-        print(f"{name:10} {getattr(scores, name):.3f}  {rule}")
+        print(f"{name:10} {scores.figure(name)}  {rule}")
     where = f"at a score over {scores.best_threshold}" if scores.best_f1 else "at every threshold"
-    print(f"{'best F1':10} {scores.best_f1:.3f}  IoU > 0.5, {where}")
+    print(f"{'best F1':10} {scores.figure('best_f1')}  IoU > 0.5, {where}")
+    print(f"At a score over {scores.best_threshold}, {scores.called_empty}")
     print(f"Calibration error {scores.calibration_error:.3f}, over the boxes that score above 0.2")
     _print_thresholds(scores, "Thresholds")
 
@@ -117,7 +114,8 @@ def _print_thresholds(scores: "Scores", title: str) -> None:
     if any(point and not point.reached for point in points.per_class.values()):
         print("\nWhere the target is out of reach, the threshold that comes nearest is given.")
     if points.option:
-        print(f"\nFor detect and export: --score {shlex.quote(points.option)}")
+        print(f"\nAt these thresholds, {points.called_empty}.")
+        print(f"For detect and export: --score {shell_words(points.option)}")
 
 
 def _point_cells(point: "OperatingPoint | None") -> tuple[str, ...]:
@@ -128,7 +126,7 @@ def _point_cells(point: "OperatingPoint | None") -> tuple[str, ...]:
         f"{point.false_boxes:,}",
         f"{point.missed:,}",
         "{:.2f} to {:.2f}".format(*point.interval),
-        "" if point.reached else "out of reach",
+        point.remark,
     )
 
 
@@ -145,14 +143,15 @@ def _print_comparison(comparison: "Comparison") -> None:
         both = first.scores, model.scores
         header = "A", letter, f"{letter} - A", "95% interval", f"{letter} is"
         by_class = [
-            (name, a.objects, *_compared_cells([a.voc07_ap, b.voc07_ap], gap))
+            (name, a.objects, f"{a.voc07_ap:.3f}", f"{b.voc07_ap:.3f}", *_gap_cells(gap))
             for name, gap in gaps.per_class.items()
             for a, b in [(first.scores.per_class[name], model.scores.per_class[name])]
         ]
         overall = [
-            (name, *_compared_cells([getattr(s, name) for s in both], getattr(gaps, name, None)))
+            (name, *(s.figure(name) for s in both), *_gap_cells(getattr(gaps, name, None)))
             for name in (*RULES, "best_f1")
         ]
+        overall.append(("best_threshold", *(f"{s.best_threshold:.2f}" for s in both)))
         if first.milliseconds is not None:
             overall.append(("ms a picture", *(f"{m.milliseconds:.1f}" for m in (first, model))))
         print()
@@ -163,6 +162,5 @@ def _print_comparison(comparison: "Comparison") -> None:
         _print_thresholds(model.scores, f"{letter}: thresholds")
 
 
-def _compared_cells(figures: list[Any], gap: "Difference | None") -> tuple[str, ...]:
-    tested = (f"{gap.value:+.3f}", gap.interval_text, gap.verdict) if gap else ()
-    return *(f"{figure:.3f}" for figure in figures), *tested
+def _gap_cells(gap: "Difference | None") -> tuple[str, ...]:
+    return (f"{gap.value:+.3f}", gap.interval_text, gap.verdict) if gap else ()

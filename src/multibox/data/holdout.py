@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 
+from multibox.core.manifest import TrainingRecord
 from multibox.data.dataset import Dataset, Sample
-from multibox.data.splits import ROLES, fingerprint
+from multibox.data.splits import ROLES, fingerprint, names_digest
 
 LARGEST_SHARE = 0.15
 PICTURES = 200
@@ -70,6 +72,39 @@ def with_same_holdout(dataset: Dataset, holdouts: Mapping[str, int]) -> Dataset:
             if fingerprint(chosen := choose_holdout(own, count)) == digest:
                 held += chosen
     return hold_back(dataset, held)
+
+
+def holdout_names(record: TrainingRecord, validation: Sequence[str]) -> dict[str, set[str]]:
+    """By data set, the names among a run's `validation` pictures that a model held back.
+
+    The model's own digests vouch for them, so the list of another run gives none.
+    """
+    lists = [(record.data, validation[:count]) for count in record.held_back.values()]
+    # A run on several sets puts each set's name before those of its pictures.
+    for prefix, names in groupby(validation, lambda name: name.partition("/")[0]):
+        lists.append((prefix, [name.partition("/")[2] for name in names]))
+    return {name: set(names) for name, names in lists if names_digest(names) in record.held_back}
+
+
+def find_holdout(dataset: Dataset, holdouts: Mapping[str, Collection[str]]) -> list[Sample]:
+    """The pictures that `holdout_names` gave, in whichever split they now lie.
+
+    A set that has been renamed is known by holding most of them and no validation split.
+    """
+    held = []
+    for number, part in enumerate(dataset.parts or (dataset,)):
+        # Of namesakes in several splits, the one in `train` is meant.
+        own = {s.own_name: s for s in reversed(dataset.samples) if (s.part or 0) == number}
+        if part.name in holdouts:
+            fitting = [holdouts[part.name]]
+        elif len(part.splits) == 1:
+            fitting = [n for n in holdouts.values() if 2 * len(own.keys() & set(n)) > len(n)]
+        else:
+            continue
+        held += [
+            s for name, s in reversed(own.items()) if fitting and all(name in n for n in fitting)
+        ]
+    return held
 
 
 def hold_back(dataset: Dataset, samples: Sequence[Sample]) -> Dataset:

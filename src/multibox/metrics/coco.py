@@ -32,7 +32,9 @@ def coco_precision(samples: Sequence[Sample], found: Sequence[Detections]) -> di
     confidence = np.concatenate([each.confidence for _, each in pictures])
     class_id = np.concatenate([each.class_id for _, each in pictures])
     order = np.argsort(-confidence, kind="stable")
-    labelled = np.concatenate([sample.class_id[~sample.crowd] for sample in samples])
+    labelled = np.concatenate(
+        [s.class_id[~(s.crowd | np.isin(s.class_id, s.unlabelled))] for s in samples]
+    )
     result = {}
     for number, objects in zip(*np.unique(labelled, return_counts=True), strict=True):
         own = order[class_id[order] == number]

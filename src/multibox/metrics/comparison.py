@@ -14,7 +14,7 @@ from multibox.core.boxes import Bools, Floats, Ints
 from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
 from multibox.metrics.scores import Scores
-from multibox.metrics.voc import ranked_by_class
+from multibox.metrics.voc import counted, ranked_by_class
 
 DRAWS = 1000
 FEWEST_PICTURES = 10
@@ -22,6 +22,7 @@ FEWEST_PICTURES = 10
 BLOCK = 2_000_000
 """How many numbers an array of draws by detections may hold."""
 BETTER, WORSE, UNCLEAR, TOO_FEW = "better", "worse", "no clear difference", "too few pictures"
+CUT = "cut at other scores"
 
 
 @dataclass(frozen=True)
@@ -45,6 +46,12 @@ class Differences:
     voc07_map: Difference
     voc_map: Difference
     per_class: dict[str, Difference]
+
+    def without_verdicts(self) -> "Differences":
+        """For files that were cut at different scores, which alone can make one look worse."""
+        per_class = {name: Difference(gap.value, None, CUT) for name, gap in self.per_class.items()}
+        means = [Difference(gap.value, None, CUT) for gap in (self.voc07_map, self.voc_map)]
+        return Differences(means[0], means[1], per_class)
 
 
 @dataclass(frozen=True)
@@ -150,8 +157,8 @@ def _weighted(times: Floats, right: Bools, objects: Floats) -> tuple[Floats, Flo
 
 def _objects(samples: Sequence[Sample], classes: int) -> Ints:
     """`[samples, classes]`: the number of objects that count."""
-    counted = (sample.class_id[~(sample.difficult | sample.crowd)] for sample in samples)
-    return np.array([np.bincount(ids, minlength=classes) for ids in counted])
+    labelled = (sample.class_id[counted(sample)] for sample in samples)
+    return np.array([np.bincount(ids, minlength=classes) for ids in labelled])
 
 
 def _class_mean(values: Floats) -> Floats:

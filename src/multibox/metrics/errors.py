@@ -9,7 +9,7 @@ import numpy as np
 from multibox.core.boxes import Bools, Ints
 from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
-from multibox.metrics.voc import IGNORED, MATCH_IOU, judge, overlaps
+from multibox.metrics.voc import IGNORED, MATCH_IOU, counted, judge, overlaps
 
 NEAR_IOU = 0.1
 RIGHT, NOT_COUNTED, MISSED = "right", "not counted", "missed"
@@ -76,7 +76,7 @@ def review(sample: Sample, found: Detections) -> Review:
         for classes, iou in ((same, MATCH_IOU), (~same, MATCH_IOU), (same, NEAR_IOU))
     )
     target, kinds = verdict.clip(min=-1), []
-    missed = ~(sample.difficult | sample.crowd)
+    missed, counts = counted(sample), counted(sample)
     for row, outcome in enumerate(verdict):
         if outcome >= 0:
             kind, missed[outcome] = RIGHT, False
@@ -86,7 +86,7 @@ def review(sample: Sample, found: Detections) -> Review:
             kind = "duplicate"
         elif (index := other[row]) >= 0:
             # An object that counts stands once in the confusion matrix, first for a right box.
-            target[row] = -1 if index in target or sample.difficult[index] else index
+            target[row] = -1 if index in target or not counts[index] else index
             kind, missed[index] = "wrong class", False
         elif near[row] >= 0:
             kind, missed[near[row]] = "poor box", False
@@ -101,9 +101,9 @@ def confusion_matrix(reviews: Sequence[Review], classes: int) -> Ints:
     matrix = np.zeros((classes + 1, classes + 1), int)
     for each in reviews:
         truth = np.append(each.sample.class_id, classes)
-        counted = np.array([kind != NOT_COUNTED for kind in each.kinds], bool)
-        np.add.at(matrix, (truth[each.target[counted]], each.found.class_id[counted]), 1)
-        unfound = ~(each.sample.difficult | each.sample.crowd)
+        rows = np.array([kind != NOT_COUNTED for kind in each.kinds], bool)
+        np.add.at(matrix, (truth[each.target[rows]], each.found.class_id[rows]), 1)
+        unfound = counted(each.sample)
         unfound[each.target[each.target >= 0]] = False
         np.add.at(matrix[:, classes], each.sample.class_id[unfound], 1)
     return matrix

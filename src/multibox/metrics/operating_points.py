@@ -1,20 +1,25 @@
 """For each class, the score threshold that reaches a wanted recall or precision, and its cost."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
 
+from multibox.core.boxes import Floats
+from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.thresholds import score_option
+from multibox.data.dataset import Sample
 from multibox.metrics.voc import Curve
 
 STEPS = 1000
 """Thresholds are thousandths, so that the figure that is printed is the one that was measured."""
 Z = 1.96
 """For a 95% interval."""
+MIN_OBJECTS = 10
+"""A threshold that is fitted to fewer objects than this is marked as a guess."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,31 @@ class Target:
 
 
 @dataclass(frozen=True)
+class CalledEmpty:
+    """Of the pictures `with_objects`, the `pictures` that keep no box and so look empty."""
+
+    pictures: int
+    with_objects: int
+
+    @classmethod
+    def at(cls, thresholds: Floats, samples: Sequence[Sample], found: Sequence[Detections]) -> Self:
+        """`thresholds` has one for each class id. Any box keeps a picture, even a false one."""
+        seen = [
+            (each.confidence > thresholds.astype(each.confidence.dtype)[each.class_id]).any()
+            for sample, each in zip(samples, found, strict=True)
+            if len(sample.xyxy)
+        ]
+        return cls(len(seen) - int(sum(seen)), len(seen))
+
+    def __str__(self) -> str:
+        share = self.pictures / max(self.with_objects, 1)
+        return (
+            f"{self.pictures:,} of the {self.with_objects:,} pictures with an object ({share:.1%}) "
+            "would be called empty"
+        )
+
+
+@dataclass(frozen=True)
 class OperatingPoint:
     """How one class fares above one threshold.
 
@@ -46,6 +76,7 @@ class OperatingPoint:
         reached: whether the target is met. If no threshold meets it, this is the nearest.
         false_boxes: the number of boxes that find no object.
         missed: the number of objects that no box finds.
+        objects: the number that there are to find.
         interval: the 95% interval of the target's measure, which is wide for a rare class.
     """
 
@@ -55,20 +86,44 @@ class OperatingPoint:
     recall: float
     false_boxes: int
     missed: int
+    objects: int
     interval: tuple[float, float]
+
+    @property
+    def remark(self) -> str:
+        """Why the threshold may disappoint, if there is a reason."""
+        remarks = [] if self.reached else ["out of reach"]
+        if self.objects < MIN_OBJECTS:
+            remarks.append(f"only {self.objects} object{'s' if self.objects > 1 else ''}")
+        return ", ".join(remarks)
 
 
 @dataclass(frozen=True)
 class OperatingPoints:
-    """A point for each class that has objects, or `None` if none of its objects is ever found."""
+    """The thresholds that reach a target.
+
+    Attributes:
+        per_class: for each class that has objects, or `None` if none of them is ever found.
+        called_empty: the pictures with an object in which no box passes these thresholds.
+    """
 
     target: Target
     per_class: dict[str, OperatingPoint | None]
+    called_empty: CalledEmpty
 
     @classmethod
-    def reaching(cls, target: Target, curves: Mapping[str, Curve]) -> Self:
-        """From each class's curve."""
-        return cls(target, {name: operating_point(curve, target) for name, curve in curves.items()})
+    def reaching(
+        cls,
+        target: Target,
+        curves: Mapping[str, Curve],
+        samples: Sequence[Sample],
+        found: Sequence[Detections],
+    ) -> Self:
+        """From each class's curve, and the pictures and detections that gave the curves."""
+        points = {name: operating_point(curve, target) for name, curve in curves.items()}
+        own = (points.get(name) for name in found[0].classes)
+        thresholds = np.array([point.threshold if point else 1 for point in own])
+        return cls(target, points, CalledEmpty.at(thresholds, samples, found))
 
     @property
     def score(self) -> dict[str, float]:
@@ -110,6 +165,7 @@ def operating_point(curve: Curve, target: Target) -> OperatingPoint | None:
         recall=float(recall[place]),
         false_boxes=boxes - hits,
         missed=curve.objects - hits,
+        objects=curve.objects,
         interval=wilson_interval(hits, curve.objects if target.measure == "recall" else boxes),
     )
 

@@ -11,9 +11,11 @@ from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
 from multibox.metrics.calibration import calibration_error, outcomes
 from multibox.metrics.coco import coco_precision
-from multibox.metrics.operating_points import OperatingPoints
+from multibox.metrics.operating_points import CalledEmpty, OperatingPoints, Target
 from multibox.metrics.voc import Curve, best_f1, curves, mean_average_precision
 
+MAX_THRESHOLD = 0.05
+"""Results that were cut at a score above this have lost a part of their curves that matters."""
 RULES = {
     "voc07_map": "IoU > 0.5, 11 recall points",
     "voc_map": "IoU > 0.5, area under the curve",
@@ -44,8 +46,12 @@ class Scores:
         best_threshold: the score threshold with the best mean F1 at IoU 0.5.
         calibration_error: how far scores lie from the share of such boxes that are right. It is
             taken over all classes together, and lower is better.
+        called_empty: the pictures with an object in which no box passes `best_threshold`.
         curves: by class name.
         thresholds: those that reach a recall or a precision, where one was asked for.
+        cut_at: the score below which saved detections lack their boxes, if that can have lowered
+            the figures. Each AP and `best_f1` is then only a lower bound.
+        warnings: what a reader of the figures must know.
     """
 
     split: str
@@ -58,29 +64,49 @@ class Scores:
     best_threshold: float
     best_f1: float
     calibration_error: float
+    called_empty: CalledEmpty
     per_class: dict[str, ClassScores]
     curves: dict[str, Curve]
     thresholds: OperatingPoints | None = None
+    cut_at: float | None = None
+    warnings: tuple[str, ...] = ()
+
+    def figure(self, name: str) -> str:
+        """One of the overall figures as text, which marks a lower bound as such."""
+        return f"{'' if self.cut_at is None else '>= '}{getattr(self, name):.3f}"
 
     def to_json(self) -> dict[str, Any]:
         """What `multibox eval --json` prints."""
         plain = {
             key: value for key, value in vars(self).items() if key not in ("curves", "thresholds")
         }
+        plain["called_empty"] = asdict(self.called_empty)
         plain["per_class"] = {name: asdict(row) for name, row in self.per_class.items()}
         return plain | ({"thresholds": self.thresholds.to_json()} if self.thresholds else {})
 
 
 def score(
-    samples: Sequence[Sample], found: Sequence[Detections], classes: Sequence[str], split: str = ""
+    samples: Sequence[Sample],
+    found: Sequence[Detections],
+    classes: Sequence[str],
+    split: str = "",
+    *,
+    target: Target | None = None,
+    min_score: float = 0,
 ) -> Scores:
-    """`found` has an entry for each sample, with class ids that index `classes`."""
+    """`found` has an entry for each sample, with class ids that index `classes`.
+
+    `min_score` is the threshold with which saved detections were made.
+    """
     found = [
         each[~np.isin(each.class_id, sample.unlabelled)] if sample.unlabelled else each
         for sample, each in zip(samples, found, strict=True)
     ]
     voc, coco = curves(samples, found), coco_precision(samples, found)
-    threshold, f1 = best_f1(voc)
+    unfound = any(curve.recall.max(initial=0) < 1 for curve in voc.values())
+    cut_at = min_score if min_score > MAX_THRESHOLD and unfound else None
+    threshold, f1 = best_f1(voc, cut_at or 0)
+    by_name = {classes[class_id]: curve for class_id, curve in voc.items()}
     by_iou = np.mean(list(coco.values()) or [np.zeros(10)], axis=0)
 
     def row(class_id: int) -> ClassScores:
@@ -100,8 +126,11 @@ def score(
         best_threshold=threshold,
         best_f1=f1,
         calibration_error=calibration_error(*outcomes(samples, found)),
+        called_empty=CalledEmpty.at(np.full(len(classes), threshold), samples, found),
         per_class={name: row(class_id) for class_id, name in enumerate(classes)},
-        curves={classes[class_id]: curve for class_id, curve in voc.items()},
+        curves=by_name,
+        thresholds=target and OperatingPoints.reaching(target, by_name, samples, found),
+        cut_at=cut_at,
     )
 
 

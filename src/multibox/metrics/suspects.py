@@ -113,7 +113,8 @@ class Disagreements:
     def __init__(self, sample: Sample, found: Detections, known: Bools) -> None:
         self._sample = sample
         self._found = self._in_labelled_classes(found)
-        self._judged = np.flatnonzero(known[sample.class_id] & ~sample.crowd).tolist()
+        usable = ~(sample.crowd | np.isin(sample.class_id, sample.unlabelled))
+        self._judged = np.flatnonzero(known[sample.class_id] & usable).tolist()
         self._first = self._evidence(self._found, self._judged)
 
     def doubtful(self) -> list[int]:

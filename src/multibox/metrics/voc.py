@@ -56,6 +56,12 @@ def share_in_crowd(sample: Sample, found: Detections) -> Floats:
     return np.asarray(shared / box_area(boxes).clip(min=1e-12))
 
 
+def counted(sample: Sample) -> Bools:
+    """The objects to find: not difficult ones, crowds, or those of a partly labelled class."""
+    counts = ~(sample.difficult | sample.crowd)
+    return counts & ~np.isin(sample.class_id, sample.unlabelled) if sample.unlabelled else counts
+
+
 def judge(sample: Sample, found: Detections) -> Ints:
     """For each detection: the index of the object that it finds, or `FALSE`, or `IGNORED`.
 
@@ -75,7 +81,7 @@ def judge(sample: Sample, found: Detections) -> Ints:
     claims = order[close[order]]
     winners = claims[np.unique(best[claims], return_index=True)[1]]
     verdict[winners] = best[winners]
-    verdict[close & sample.difficult[best]] = IGNORED
+    verdict[close & ~counted(sample)[best]] = IGNORED
     if sample.crowd.any():
         verdict[(verdict == FALSE) & (share_in_crowd(sample, found) > MATCH_IOU)] = IGNORED
     return verdict
@@ -144,9 +150,9 @@ def ranked_by_class(samples: Sequence[Sample], found: Sequence[Detections]) -> d
     picture = np.repeat(np.arange(len(found)), [len(each) for each in found])
     order = np.argsort(-confidence, kind="stable")
     order = order[verdict[order] != IGNORED]
-    counted = np.concatenate([s.class_id[~(s.difficult | s.crowd)] for s in samples])
+    labelled = np.concatenate([sample.class_id[counted(sample)] for sample in samples])
     result = {}
-    for number, objects in zip(*np.unique(counted, return_counts=True), strict=True):
+    for number, objects in zip(*np.unique(labelled, return_counts=True), strict=True):
         rows = order[class_id[order] == number]
         right = verdict[rows] >= 0
         result[int(number)] = Ranked(int(objects), confidence[rows], right, picture[rows])
@@ -168,9 +174,12 @@ def mean_average_precision(by_class: dict[int, Curve]) -> tuple[float, float]:
     )
 
 
-def best_f1(by_class: dict[int, Curve]) -> tuple[float, float]:
-    """The score threshold, in hundredths, with the best mean F1 over classes, and that F1."""
-    thresholds = np.arange(5, 96) / 100
+def best_f1(by_class: dict[int, Curve], min_score: float = 0) -> tuple[float, float]:
+    """The score threshold, in hundredths, with the best mean F1 over classes, and that F1.
+
+    Where the boxes under `min_score` are unknown, so is the F1 at lower thresholds.
+    """
+    thresholds = np.arange(np.clip(np.ceil(100 * min_score) - 1, 5, 95), 96) / 100
     f1 = np.zeros_like(thresholds)
     for curve in by_class.values():
         f1 += curve.at(thresholds)[2] / len(by_class)

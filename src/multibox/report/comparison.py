@@ -3,8 +3,7 @@
 from pathlib import Path
 from string import ascii_uppercase
 
-from multibox.data.dataset import Dataset
-from multibox.data.problems import by_kind
+from multibox.data.dataset import Dataset, by_kind
 from multibox.metrics.comparison import DRAWS, FEWEST_PICTURES, Comparison
 from multibox.metrics.scores import RULES
 from multibox.report.evaluation import outline
@@ -29,6 +28,7 @@ def write_comparison(path: Path, comparison: Comparison, dataset: Dataset) -> No
         models=list(zip(ascii_uppercase, COLOURS, models, strict=False)),
         first=models[0].scores,
         problems=by_kind(dataset.problems),
+        warnings=dict.fromkeys(line for each in models for line in each.scores.warnings),
         rules=RULES,
         draws=DRAWS,
         fewest=FEWEST_PICTURES,

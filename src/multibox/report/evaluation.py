@@ -10,12 +10,12 @@ import numpy as np
 from multibox.core.boxes import Ints
 from multibox.core.class_names import class_ids_in
 from multibox.core.detections import Detections
+from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
-from multibox.data.dataset import Dataset, Sample
-from multibox.data.problems import by_kind
+from multibox.data.dataset import Dataset, Sample, by_kind
 from multibox.metrics.errors import KINDS, MISNAMED, RIGHT, Review, confusion_matrix, review
 from multibox.metrics.scores import RULES, Scores
-from multibox.metrics.voc import Curve
+from multibox.metrics.voc import Curve, counted
 from multibox.report.mistakes import worst_pictures
 from multibox.report.pages import write_page
 from multibox.report.plots import threshold_chart
@@ -30,14 +30,16 @@ def write_evaluation(
     samples: Sequence[Sample],
     found: Sequence[Detections],
     manifest: Manifest | None,
+    name: str = "Detections",
 ) -> None:
-    """The page of `eval --out`."""
-    write_page(
-        path,
-        "evaluation.html",
-        title=f"{manifest.spec.name if manifest else 'Detections'} on {dataset.name}",
-        **evaluation_content(scores, dataset, samples, found, manifest),
-    )
+    """The page of `eval --out`, for the model or the file that the user calls `name`."""
+    content = evaluation_content(scores, dataset, samples, found, manifest)
+    write_page(path, "evaluation.html", title=f"{short_name(name)} on {dataset.name}", **content)
+
+
+def short_name(model: StrPath) -> str:
+    """The end of a model's path, which tells one run from another: `runs/cells`."""
+    return Path(*Path(model).parts[-2:]).as_posix()
 
 
 def evaluation_content(
@@ -59,6 +61,7 @@ def evaluation_content(
     best = scores.best_threshold if scores.best_f1 else None
     return {
         "scores": scores,
+        "uncounted": Counter(classes[i] for s in samples for i in s.class_id[~counted(s)]),
         "rules": RULES,
         "unknown": [name for name, is_known in zip(classes, known, strict=True) if not is_known],
         "problems": by_kind(dataset.problems),

@@ -14,6 +14,7 @@ from multibox.data.dataset import Sample
 from multibox.model.files import Model
 from multibox.model.priors import ASPECT_RATIOS, box_shapes, cell_step
 from multibox.report.drawing import class_colour
+from multibox.report.evaluation import short_name
 from multibox.report.pages import encoded, marks, write_page
 from multibox.report.walkthrough import Forward, Lesson
 
@@ -30,6 +31,7 @@ def write_explanation(
     sample: Sample,
     lesson: Lesson,
     *,
+    name: str,
     labelled: bool,
     unknown: Mapping[str, int],
 ) -> None:
@@ -54,7 +56,7 @@ def write_explanation(
     write_page(
         path,
         "explain.html",
-        title=f"How {spec.name} sees {sample.name}",
+        title=f"How {short_name(name)} sees {sample.name}",
         manifest=manifest,
         spec=spec,
         map_summary=model.network.features.summary,

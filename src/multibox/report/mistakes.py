@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from itertools import chain, zip_longest
 from typing import Any
 
+import numpy as np
+
 from multibox.metrics.errors import KINDS, MISNAMED, MISSED, RIGHT, Review
 from multibox.report.pages import THUMBNAIL, marks, thumbnail
 
@@ -35,8 +37,11 @@ def _picture(each: Review, further: bool) -> dict[str, Any]:
     """Its mistakes come before its other boxes."""
     sample, found, misnamed = each.sample, each.found, each.misnamed
     labels, kinds = [], []
-    for class_id, missed in zip(sample.class_id, each.missed, strict=True):
-        labels.append(f"{found.classes[class_id]}: {MISSED if missed else 'label'}")
+    roles = np.select(
+        [each.missed, sample.crowd, sample.difficult], [MISSED, "crowd", "difficult"], "label"
+    )
+    for class_id, missed, role in zip(sample.class_id, each.missed, roles, strict=True):
+        labels.append(f"{found.classes[class_id]}: {role}")
         kinds.append(f"truth class-{class_id} {MISSED if missed else 'context'}")
     boxes = marks(sample.xyxy, sample.size, labels, kinds)
     labels, kinds = [], []

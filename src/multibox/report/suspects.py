@@ -8,6 +8,7 @@ import numpy as np
 
 from multibox.core.boxes import window_around
 from multibox.metrics.suspects import Suspect
+from multibox.report.evaluation import short_name
 from multibox.report.pages import marks, thumbnail
 
 FIRST_SHOWN, SHOWN_OF_EACH_KIND = 60, 12
@@ -35,7 +36,7 @@ def suspect_picture(rank: int, suspect: Suspect) -> dict[str, Any]:
     labels = f"{found.class_name} {found.confidence:.2f}", suspect.label or ""
     kinds = f"found wrong {kind}", f"truth {kind}"
     return {
-        "name": f"{rank}. {sample.name}",
+        "name": f"{rank}. {sample.name if '/' in sample.name else short_name(sample.image)}",
         "size": size,
         "jpeg": thumbnail(sample.image, (left, top, left + size[0], top + size[1])),
         "marks": marks(boxes - np.array([left, top] * 2), size, labels, kinds),

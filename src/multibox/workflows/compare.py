@@ -12,6 +12,7 @@ from multibox.inference.detector import Detector
 from multibox.inference.timing import TIMED_PICTURES, median_milliseconds
 from multibox.metrics.comparison import Compared, Comparison, differences
 from multibox.metrics.operating_points import Target
+from multibox.metrics.scores import MAX_THRESHOLD
 from multibox.workflows.scoring import (
     REPORT,
     require_report_folder,
@@ -47,20 +48,20 @@ def compare(
     if isinstance(given, Detector | str | os.PathLike) or not 2 <= len(given) <= MOST_COMPARED:
         raise MultiboxError(f"a comparison takes 2 to {MOST_COMPARED} models or detections files")
     detectors = [each if isinstance(each, Detector) else Detector(each) for each in models]
-    dataset, scores, found = score_all(
+    dataset, scores, results = score_all(
         data, detectors, detections, split=split, classes=classes, target=target, images=images
     )
+    found = [list(each.found.values()) for each in results]
     gaps = [None, *differences(dataset.samples, found, dataset.classes)]
-    if detectors:
-        pictures = (sample.image for sample in spread(dataset.samples, TIMED_PICTURES))
-        rows = zip(detectors, scores, median_milliseconds(detectors, pictures), gaps, strict=True)
-        compared = [
-            Compared(detector.name, own, time, unknown_classes(detector, dataset.classes), gap)
-            for detector, own, time, gap in rows
-        ]
-    else:
-        files = zip(detections, scores, gaps, strict=True)
-        compared = [Compared(str(file), own, None, [], gap) for file, own, gap in files]
+    pictures = (sample.image for sample in spread(dataset.samples, TIMED_PICTURES))
+    times = median_milliseconds(detectors, pictures) if detectors else [None] * len(results)
+    compared = []
+    for each, own, time, gap in zip(results, scores, times, gaps, strict=True):
+        is_cut = own.cut_at or scores[0].cut_at
+        if gap and is_cut and abs(each.threshold - results[0].threshold) > MAX_THRESHOLD:
+            gap = gap.without_verdicts()
+        unknown = unknown_classes(each.classes, dataset.classes)
+        compared.append(Compared(each.name, own, time, unknown, gap))
     comparison = Comparison(compared)
     if out:
         from multibox.report.comparison import write_comparison

@@ -29,9 +29,10 @@ def evaluate(
     Args:
         data: a data set, or its folder or label file.
         model: a `Detector`, or whatever one takes. The default is `lite`.
-        detections: instead, a COCO results file or the lines of `detect --json`.
+        detections: instead, saved detections: those of `detect`, COCO results, or a file or folder
+            in a label format that holds scores.
         split: the default is `test`, or else `val`, or else the pictures that the model's training
-            held back, or else all of them.
+            held back. Data that it was not trained on needs no split.
         classes: score only these, as a list of names or as `"cat,dog"`.
         recall: also find the `thresholds` at which each class has at least this recall.
         precision: instead, at least this precision.
@@ -43,13 +44,14 @@ def evaluate(
     files = [] if detections is None else [detections]
     chosen = model or (None if files else DEFAULT_MODEL)
     models = [chosen if isinstance(chosen, Detector) else Detector(chosen)] if chosen else []
-    dataset, [scores], [found] = score_all(
+    dataset, [scores], [results] = score_all(
         data, models, files, split=split, classes=classes, target=target, images=images
     )
     if out:
         from multibox.report.evaluation import write_evaluation
 
-        manifest = models[0].manifest if models else None
-        write_evaluation(Path(out, REPORT), scores, dataset, dataset.samples, found, manifest)
+        found, manifest = list(results.found.values()), models[0].manifest if models else None
+        page = Path(out, REPORT)
+        write_evaluation(page, scores, dataset, dataset.samples, found, manifest, results.name)
         save_scores(out, scores.to_json())
     return scores

@@ -55,8 +55,9 @@ def explain(
     lesson = run_lesson(loaded, forward.predictions, sample)
     path = _page_path(Path(out or "runs/explain"), file)
     write_explanation(
-        path, loaded, pixels, forward, sample, lesson, labelled=bool(labels), unknown=unknown
-    )
+        path, loaded, pixels, forward, sample, lesson,
+        name=str(model or EXPLAINED_MODEL), labelled=bool(labels), unknown=unknown,
+    )  # fmt: skip
     return path
 
 

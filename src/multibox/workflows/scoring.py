@@ -2,25 +2,31 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
+
+import msgspec
 
 from multibox.core.class_names import class_ids_in, require_class_ids
 from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
-from multibox.core.manifest import Manifest
 from multibox.core.progress import log, track
-from multibox.data.check import check_dataset, summarise
-from multibox.data.dataset import Dataset, Sample
-from multibox.data.holdout import with_same_holdout
+from multibox.core.threads import cores, map_ahead
+from multibox.data.check import check_dataset, picture_digest, summarise
+from multibox.data.dataset import Dataset, Problem, Sample
+from multibox.data.holdout import find_holdout, hold_back, holdout_names, with_same_holdout
 from multibox.data.load import load_dataset
 from multibox.data.splits import pick_split, role_of
+from multibox.data.text import read_json
 from multibox.inference.detector import Detector
-from multibox.metrics.operating_points import OperatingPoints, Target
-from multibox.metrics.results_file import read_results
+from multibox.metrics.operating_points import MIN_OBJECTS, Target
+from multibox.metrics.results_file import Results, read_results
 from multibox.metrics.scores import Scores, in_classes, labels_in_classes, score
+from multibox.metrics.voc import curves, mean_average_precision
+from multibox.training.run_data import FILE_NAME, RunData
 
 REPORT, SCORES = "report.html", "scores.json"
 
@@ -31,12 +37,12 @@ class Scored(NamedTuple):
     Attributes:
         dataset: only the classes and the split that were scored.
         scores: for each model or file.
-        found: for each model or file, its detections in each sample.
+        results: for each model or file, its detections in those samples, in their order.
     """
 
     dataset: Dataset
     scores: list[Scores]
-    found: list[list[Detections]]
+    results: list[Results]
 
 
 def score_all(
@@ -55,34 +61,48 @@ def score_all(
     whole = (
         data if isinstance(data, Dataset) else load_dataset(data, images, keep_missing=bool(files))
     )
-    for line in summarise(whole.problems) if models else ():
-        log.warning("%s", line)
     wanted = require_class_ids(classes or (), whole.classes, str(whole.source))
     ids = sorted(set(wanted or range(len(whole.classes))))
     names = [whole.classes[i] for i in ids]
     for model in models:
         require_known_classes(model, names)
-    split, samples = _shared_samples(whole, split, [model.manifest for model in models])
-    saved = (read_results(Path(file), whole, samples) for file in files)
-    found = [[in_classes(each, names) for each in results] for results in saved]
-    found += [detect_all(model, samples, names) for model in models]
-    if classes:
-        samples = [labels_in_classes(sample, ids) for sample in samples]
-    scores = [score(samples, each, names, split) for each in found]
-    if target:
-        scores = [replace(s, thresholds=OperatingPoints.reaching(target, s.curves)) for s in scores]
-    return Scored(replace(whole, classes=names, splits={split: samples}), scores, found)
+    warnings: list[str] = []
+    whole, split = _unseen_split(whole, split, models, warnings)
+    whole = _checked(whole, split, models, warnings)
+    for line in summarise(whole.problems) if models else ():
+        log.warning("%s", line)
+    samples = whole.splits[split]
+    results = [read_results(Path(file), whole, samples, warnings) for file in files]
+    for model in models:
+        found = dict(zip(samples, detect_all(model, samples, names), strict=True))
+        results.append(Results(model.name, found, classes=model.classes))
+    seen = _seen_by_all(samples, results, warnings)
+    samples = [labels_in_classes(sample, ids) for sample in seen] if classes else seen
+    if target and split == "test" and "val" in whole.splits:
+        warnings.append(
+            "The thresholds are fitted to the test split. To keep it for testing, add --split val."
+        )
+    scores = []
+    for number, each in enumerate(results):
+        boxes = [in_classes(each.found[sample], names) for sample in seen]
+        results[number] = each._replace(found=dict(zip(samples, boxes, strict=True)))
+        own = score(samples, boxes, names, split, target=target, min_score=each.threshold)
+        doubts = _doubts(own, results[number], is_file=bool(files))
+        scores.append(replace(own, warnings=(*warnings, *doubts)))
+    for warning in dict.fromkeys(warning for each in scores for warning in each.warnings):
+        log.warning("%s", warning)
+    return Scored(replace(whole, classes=names, splits={split: samples}), scores, results)
 
 
-def unknown_classes(detector: Detector, classes: Sequence[str]) -> list[str]:
-    """Those of these classes that the model lacks."""
-    ids = class_ids_in(classes, detector.classes)
+def unknown_classes(known: Sequence[str] | None, classes: Sequence[str]) -> list[str]:
+    """Those of these classes that are not among the `known` ones of a model."""
+    ids = class_ids_in(classes, known or classes)
     return [name for name, index in zip(classes, ids, strict=True) if index < 0]
 
 
 def require_known_classes(detector: Detector, classes: Sequence[str]) -> None:
     """Refuse a model that knows none of these classes, and warn of one that lacks some."""
-    unknown = unknown_classes(detector, classes)
+    unknown = unknown_classes(detector.classes, classes)
     if len(unknown) == len(classes):
         raise MultiboxError(
             f"{detector.name} knows none of the data's classes ({', '.join(classes[:5])}). "
@@ -96,8 +116,8 @@ def detect_all(
     detector: Detector, samples: Sequence[Sample], classes: Sequence[str]
 ) -> list[Detections]:
     """Every detection down to the model's least score, whatever the detector's threshold."""
-    pictures, least = (sample.image for sample in samples), detector.manifest.spec.nms.min_score
-    each = track(detector.map(pictures, score=least), "Scoring", len(samples))
+    scoring = detector.for_scoring(max(len(sample.xyxy) for sample in samples))
+    each = track(scoring.map(sample.image for sample in samples), "Scoring", len(samples))
     return [in_classes(detections, classes) for detections in each]
 
 
@@ -113,33 +133,169 @@ def save_scores(out: StrPath, content: dict[str, Any]) -> None:
     log.info("Report: %s", Path(out, REPORT))
 
 
-def _shared_samples(
-    dataset: Dataset, split: str | None, manifests: Sequence[Manifest]
-) -> tuple[str, list[Sample]]:
-    """If the models held back different pictures, only those that all of them held back."""
-    choices = [_with_holdout(dataset, split, manifest) for manifest in manifests] or [dataset]
-    # A model that held nothing back did not learn from these pictures, or has seen them all.
-    choices = [each for each in choices if each is not dataset] or choices
-    name = pick_split(choices[0], split)
-    shared = set.intersection(*(set(each.splits.get(name, ())) for each in choices))
+def _unseen_split(
+    dataset: Dataset, split: str | None, models: Sequence[Detector], warnings: list[str]
+) -> tuple[Dataset, str]:
+    """The split to score, with only those pictures in it that all the models held back."""
+    role = split and role_of(split)
+    choices = []
+    for model in models:
+        restored = _with_holdout(dataset, role, model, warnings)
+        trained_here = restored is not dataset or _trained_on(dataset, model)
+        if trained_here and role in ("train", "trainval", "default"):
+            warnings.append(
+                f"{model.name} was trained on {dataset.name}, so its scores on the train split "
+                "do not tell how it does on new pictures."
+            )
+        elif trained_here and list(restored.splits) == ["train"]:
+            raise MultiboxError(
+                f"{model.name} was trained on {dataset.name}, and the pictures that it held back "
+                "cannot be found there. Name its run folder with -m, or data with a validation "
+                "split. If these are other pictures, add --split train to score them all."
+            )
+        if restored is not dataset:
+            choices.append(restored)
+    first = choices[0] if choices else dataset
+    name = pick_split(first, split)
+    if name == "train" and not split and len(dataset.splits) == 1:
+        for model in models:
+            if record := model.manifest.training:
+                log.info(
+                    "%s learned from %s, so these pictures count as new", model.name, record.data
+                )
+    others = [set(each.splits.get(name, ())) for each in choices[1:]]
+    shared = [sample for sample in first.splits[name] if all(sample in own for own in others)]
     if not shared:
         raise MultiboxError(
             f"{dataset.source}: the models held back different pictures. Compare them on data "
             "with a validation or test split of its own."
         )
-    if manifests and name == "train" and not split:
-        log.warning("the data has no validation or test split, so all its pictures are scored")
-    return name, [sample for sample in choices[0].splits[name] if sample in shared]
+    return replace(first, splits=first.splits | {name: shared}), name
 
 
-def _with_holdout(dataset: Dataset, split: str | None, manifest: Manifest) -> Dataset:
+def _trained_on(dataset: Dataset, model: Detector) -> bool:
+    """Whether the model's record names this data set, or a part of it."""
+    record = model.manifest.training
+    parts = dataset.parts or (dataset,)
+    return record is not None and any(f"+{part.name}+" in f"+{record.data}+" for part in parts)
+
+
+def _with_holdout(
+    dataset: Dataset, role: str | None, model: Detector, warnings: list[str]
+) -> Dataset:
     """Where training held pictures back, they serve as `val`, and `train` is without them."""
-    holdouts = manifest.training.held_back if manifest.training else {}
-    wants_test = "test" in dataset.splits and role_of(split or "test") == "test"
-    if holdouts and not wants_test:
-        # Training chose among the pictures that passed its checks.
-        checked = check_dataset(dataset, manifest.spec.size, held_back=()).dataset
-        restored = with_same_holdout(checked, holdouts)
-        if len(restored.splits.get("val", ())) > len(checked.splits.get("val", ())):
-            return restored
-    return dataset
+    record, path = model.manifest.training, Path(model.name)
+    if not (record and record.held_back):
+        return dataset
+    names = {}
+    # A model may lie alone, or beside another program's data.json.
+    with suppress(MultiboxError, msgspec.ValidationError):
+        run_data = read_json((path if path.is_dir() else path.parent) / FILE_NAME)
+        names = holdout_names(record, msgspec.convert(run_data, RunData).validation)
+    held = find_holdout(dataset, names)
+    train = set(dataset.splits.get("train", ()))
+    if not train.issuperset(held):
+        warnings.append(
+            f"{dataset.name} was split after {model.name} had learned from it, so only the "
+            "pictures that it held back are a fair test. Those now serve as val."
+        )
+        splits = {name: own for name, own in dataset.splits.items() if name in ("train", role)}
+        return hold_back(replace(dataset, splits=splits | {"val": []}), held)
+    if "test" in dataset.splits and role in ("test", None):
+        return dataset
+    validated = {sample.part for sample in dataset.splits.get("val", ())}
+    if names:
+        held = [sample for sample in held if sample.part not in validated]
+        return hold_back(dataset, held) if held else dataset
+    if validated.issuperset(sample.part for sample in train):
+        return dataset
+    # A model file alone has only digests. Training chose among the pictures that passed its checks.
+    checked = check_dataset(dataset, model.manifest.spec.size, held_back=()).dataset
+    restored = with_same_holdout(checked, record.held_back)
+    grown = len(restored.splits.get("val", ())) > len(checked.splits.get("val", ()))
+    return restored if grown else dataset
+
+
+def _checked(
+    dataset: Dataset, split: str, models: Sequence[Detector], warnings: list[str]
+) -> Dataset:
+    """Without the pictures that models cannot read. Copies of training pictures are reported."""
+    samples = dataset.splits[split]
+    sizes = {sample.size for sample in samples}
+    train = [] if split == "train" else dataset.splits.get("train", [])
+    train = [sample for sample in train if sample.size in sizes and sample.image.exists()]
+    if not (models or train):
+        return dataset
+    files = list(dict.fromkeys(sample.image for sample in [*samples, *train]))
+    outcomes = map_ahead(picture_digest, files, cores(), 4 * cores())
+    digests = dict(zip(files, track(outcomes, "Checking pictures", len(files)), strict=True))
+    unread = {s: problem for s in samples if isinstance(problem := digests[s.image], Problem)}
+    usable = [sample for sample in samples if sample not in unread]
+    trained = {digests[sample.image]: sample.image for sample in train}
+    copies = {s: trained[digests[s.image]] for s in usable if digests[s.image] in trained}
+    if not models:
+        usable, unread = samples, {}
+    elif not usable:
+        raise MultiboxError(f"no picture of the {split} split can be read. {unread[samples[0]]}")
+    if copies:
+        copy, original = next(iter(copies.items()))
+        effect = "A model that learned from those scores too high here."
+        if (
+            split == "val"
+            and len(copies) < len(usable)
+            and any(_trained_on(dataset, m) for m in models)
+        ):
+            usable = [sample for sample in usable if sample not in copies]
+            effect = "They are left out, as in training."
+        warnings.append(
+            f"{len(copies):,} of the {len(samples):,} {split} pictures are copies of training "
+            f"pictures: a leak. For example, {copy.image} is {original}. {effect}"
+        )
+    problems = list(dict.fromkeys([*dataset.problems, *unread.values()]))
+    return replace(dataset, splits=dataset.splits | {split: usable}, problems=problems)
+
+
+def _seen_by_all(
+    samples: Sequence[Sample], results: Sequence[Results], warnings: list[str]
+) -> list[Sample]:
+    """The pictures that every file covers. The others would count as missed, though unseen."""
+    for each in results:
+        if absent := [sample.name for sample in samples if sample not in each.found]:
+            warnings.append(
+                f"{each.name} covers only {len(each.found):,} of the {len(samples):,} pictures. "
+                f"The others, such as {absent[0]}, are left out of the scores."
+            )
+    seen = [sample for sample in samples if all(sample in each.found for each in results)]
+    if not seen:
+        raise MultiboxError("the detections files have no picture in common")
+    return seen
+
+
+def _doubts(scores: Scores, results: Results, *, is_file: bool) -> list[str]:
+    """Warnings about the figures of one model or file."""
+    doubts = []
+    if scores.cut_at is not None:
+        doubts.append(
+            f"{results.name} was cut at a score of {scores.cut_at:.3g}, so each AP and the best F1 "
+            "are only lower bounds. Save the detections with a threshold such as 0.001."
+        )
+    if is_file and (lacking := unknown_classes(results.classes, list(scores.per_class))):
+        doubts.append(
+            f"{results.name} was saved without these classes, which score 0: {', '.join(lacking)}. "
+            "Name the others with --classes."
+        )
+    listed = {s: each for s, each in results.found.items() if s.image not in results.unlisted}
+    if listed and (missed := sum(len(s.xyxy) > 0 for s in results.found if s not in listed)):
+        alone = mean_average_precision(curves(list(listed), list(listed.values())))[1]
+        doubts.append(
+            f"{results.name} covers only {len(listed):,} of the {len(results.found):,} pictures. "
+            f"Its format omits those with no detection, so the objects in {missed:,} others count "
+            f"as missed. If the detector never saw those, its voc_map is {alone:.3f} on the rest."
+        )
+    points = scores.thresholds.per_class if scores.thresholds else {}
+    if rare := [f"{n} ({p.objects})" for n, p in points.items() if p and p.objects < MIN_OBJECTS]:
+        doubts.append(
+            f"These thresholds rest on fewer than {MIN_OBJECTS} objects, and so are little more "
+            f"than guesses: {', '.join(rare)}."
+        )
+    return doubts

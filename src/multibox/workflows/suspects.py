@@ -30,7 +30,8 @@ HEADER = (
 
 def find_suspects(dataset: Dataset, detector: Detector) -> list[Suspect]:
     """In every split, the worst first. Every picture must be readable."""
-    classes, least = dataset.classes, detector.manifest.spec.nms.min_score
+    classes = dataset.classes
+    detector = detector.for_scoring(max(len(sample.xyxy) for sample in dataset.samples))
     known = class_ids_in(classes, detector.classes) >= 0
     calibrations = _calibrations(detector.manifest.spec, classes)
 
@@ -49,7 +50,7 @@ def find_suspects(dataset: Dataset, detector: Detector) -> list[Suspect]:
         return replace(suspect, found=found)
 
     listed = [(split, sample) for split, samples in dataset.splits.items() for sample in samples]
-    detections = detector.map((sample.image for _, sample in listed), score=least)
+    detections = detector.map(sample.image for _, sample in listed)
     pairs = track(zip(listed, detections, strict=True), "Checking labels", len(listed))
     suspects: list[Suspect] = []
     for (split, sample), found in pairs:
@@ -57,7 +58,7 @@ def find_suspects(dataset: Dataset, detector: Detector) -> list[Suspect]:
         if doubtful := picture.doubtful():
             pixels = np.asarray(read_picture(sample.image).image)
             for index in doubtful:
-                again = _close_up(detector, pixels, sample.xyxy[index], least)
+                again = _close_up(detector, pixels, sample.xyxy[index])
                 close_ups[index] = as_evidence(again)
         suspects += map(as_reported, picture.suspects(split, close_ups))
     return sorted(suspects, key=lambda suspect: -suspect.suspicion)
@@ -70,13 +71,13 @@ def _calibrations(spec: ModelSpec, classes: Sequence[str]) -> dict[int, Calibrat
     return {i: calibration for i, at in enumerate(ids) if at >= 0 and (calibration := own[at])}
 
 
-def _close_up(detector: Detector, pixels: Pixels, box: Floats, least: float) -> Detections:
+def _close_up(detector: Detector, pixels: Pixels, box: Floats) -> Detections:
     """A second look at one object, enlarged and mirrored, so that chance mistakes do not repeat."""
     size = pixels.shape[1], pixels.shape[0]
     left, top, right, bottom = window_around(box, size, SMALLEST_CLOSE_UP).tolist()
     view = pixels[top:bottom, left:right, :]
     mirrored = _was_taught_mirrored(detector)
-    found = detector(np.ascontiguousarray(view[:, ::-1] if mirrored else view), score=least)
+    found = detector(np.ascontiguousarray(view[:, ::-1] if mirrored else view))
     xyxy = found.xyxy + np.array([0, top, 0, top])
     xyxy[:, ::2] = right - xyxy[:, [2, 0]] if mirrored else left + xyxy[:, ::2]
     return replace(found, xyxy=xyxy)
