@@ -73,3 +73,14 @@ def test_zips_that_cannot_be_used():
         load_dataset("set.zip")
     with pytest.raises(MultiboxError, match=r"set\.zip may hold some\. Name it"):
         load_dataset(".")
+
+
+def test_a_changed_zip_leaves_one_copy():
+    first = load_dataset(pack(("set/old/b.txt", "x"))).samples[0].image
+    unpacked_at = first.stat().st_mtime_ns
+    load_dataset(pack(name="dog"))
+    assert sorted(path.name for path in Path("cache").rglob("*.[jxt][pmx][glt]")) == [
+        "a.jpg",
+        "a.xml",
+    ]
+    assert first.stat().st_mtime_ns == unpacked_at and not first.with_name("old").exists()

@@ -1,16 +1,19 @@
 """A zip of a data set, unpacked once into the user's cache folder."""
 
 import hashlib
+import json
+import os
 import shutil
 import tempfile
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from multibox.core.cache import cache_folder
 from multibox.core.errors import MultiboxError, first_line
-from multibox.core.files import safe_name
+from multibox.core.files import safe_name, write_atomically
 from multibox.core.progress import track
 
 MAX_ENTRIES = 1_000_000
@@ -23,8 +26,8 @@ GROWTH_ALLOWANCE = 1 << 28
 def unpacked(path: Path) -> Path:
     """The folder that holds a zip's files. Any other path comes back as it is.
 
-    The folder is named after the zip's content. So the same zip always gives the same paths, a
-    changed one never gives stale files, and a folder that was deleted is simply made again.
+    Each zip has one folder, named after its path. Files that have changed in the zip are replaced,
+    and any that were deleted from the folder are unpacked again.
     """
     if path.suffix.lower() != ".zip" or not path.is_file():
         return path
@@ -33,9 +36,10 @@ def unpacked(path: Path) -> Path:
             entries = [entry for entry in archive.infolist() if not _is_folder(entry)]
             _check_limits(path, entries)
             places = [_place(path, entry) for entry in entries]
-            listing = repr([path.stem, *((e.filename, e.CRC, e.file_size) for e in entries)])
-            home = cache_folder("zips") / hashlib.sha256(listing.encode()).hexdigest()[:20]
-            folder = home / safe_name(path.stem)
+            home = cache_folder("zips") / hashlib.sha256(bytes(path.resolve())).hexdigest()[:20]
+            folder = home / safe_name(path.resolve().stem)
+            listing = {str(p): [e.CRC, e.file_size] for p, e in zip(places, entries, strict=True)}
+            _remove_stale(folder, listing)
             folder.mkdir(parents=True, exist_ok=True)
             wanted = zip(entries, places, strict=True)
             missing = [(entry, folder / p) for entry, p in wanted if not (folder / p).is_file()]
@@ -51,6 +55,25 @@ def unpacked(path: Path) -> Path:
             f"{path}: cannot unpack it into {cache_folder('zips')} ({error.strerror or error}). "
             "Unpack it yourself and name the folder."
         ) from error
+
+
+def _remove_stale(folder: Path, listing: dict[str, list[int]]) -> None:
+    """Delete the files whose checksum and size are not in `listing`, and then store it.
+
+    The rest stay, since a training run may be reading them.
+    """
+    record = folder.with_name(".listing.json")
+    before = json.loads(record.read_bytes()) if record.is_file() else {}
+    if before == listing:
+        return
+    for parent, _, names in os.walk(folder, topdown=False):
+        for file in (Path(parent, name) for name in names):
+            name = str(file.relative_to(folder))
+            if name not in listing or before.get(name) != listing[name]:
+                file.unlink(missing_ok=True)
+        with suppress(OSError):  # Only a folder that is empty goes.
+            os.rmdir(parent)
+    write_atomically(record, json.dumps(listing).encode())
 
 
 def _open(path: Path) -> ZipFile:
