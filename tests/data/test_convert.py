@@ -1,12 +1,14 @@
 import csv
 import json
-import shutil
 from pathlib import Path
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import supervision
-from helpers import boxes_of, exif, kinds, picture, snapshot, voc_xml, write
+import yaml
+from helpers import boxes_of, exif, picture, snapshot, voc_xml, write
+from PIL import Image
 from pycocotools.coco import COCO
 
 from multibox import Dataset, check, load_dataset, save_dataset
@@ -70,7 +72,7 @@ def test_any_data_set_survives_a_round_trip(format, seed):
         assert len(by_content) == len(again.splits[split]) == len(samples)
         for old in samples:
             new = by_content[old.image.read_bytes()]
-            np.testing.assert_allclose(new.xyxy, old.xyxy, atol=1e-3)
+            np.testing.assert_allclose(new.xyxy, old.xyxy, atol=0.5 if format == "voc" else 1e-3)
             assert [again.classes[i] for i in new.class_id] == [
                 dataset.classes[i] for i in old.class_id
             ]
@@ -129,50 +131,68 @@ def test_a_turned_picture_is_written_upright():
     picture("data/a.jpg", exif=exif(6))
     write("data/a.xml", voc_xml(("cat", 11, 21, 50, 60), size=(80, 100)))
     save_dataset(load_dataset("data"), "out", "voc")
-    from PIL import Image
-
     with Image.open("out/JPEGImages/a.jpg") as image:
         assert (image.size, image.getexif().get(0x0112, 1)) == ((80, 100), 1)
     assert boxes_of(load_dataset("out")) == {"a.jpg": [("cat", 10, 20, 50, 60)]}
 
 
-def labelled(*names, box=(11, 21, 50, 60)):
-    for name in names:
-        picture(f"data/{name}.jpg")
-        write(f"data/{name}.xml", voc_xml(("cat", *box)))
-
-
-def test_check_finds_damage_and_leaks(cli):
-    labelled("train/a", "train/b", "train/half", "train/empty", "val/c", "val/copy")
-    write("data/train/half.jpg", Path("data/train/half.jpg").read_bytes()[:900])
-    write("data/train/empty.jpg", "")
-    shutil.copy("data/train/a.jpg", "data/val/copy.jpg")
-    assert kinds(check("data").dataset) == [
-        ("copy.jpg", "also in the training split: a leak"),
-        ("empty.jpg", "unreadable picture, left out"),
-        ("half.jpg", "unreadable picture, left out"),
-    ]
-    code, out, _ = cli("check", "data", "--json")
-    assert code == 0
-    assert json.loads(out)["splits"] == {
-        "train": {"pictures": 2, "boxes": {"cat": 2}},
-        "val": {"pictures": 1, "boxes": {"cat": 1}},
+def test_voc_has_the_whole_numbers_and_fields_that_scorers_read():
+    xyxy = np.array([[10.4, 20.6, 49.5001, 60], [99.2, 0, 100, 0.4]])
+    sample = Sample.from_boxes(picture("a.jpg"), "a.jpg", (100, 80), xyxy, np.zeros(2, int))
+    losses = save_dataset(Dataset(Path(), "", ["cat"], {"train": [sample]}), "out", "voc")
+    objects = ElementTree.parse("out/Annotations/a.xml").findall("object")
+    corners = [[int(value.text) for value in item.find("bndbox")] for item in objects]
+    assert corners == [[11, 22, 50, 60], [99, 1, 100, 2]]
+    assert {(o.findtext("pose"), int(o.findtext("truncated"))) for o in objects} == {
+        ("Unspecified", 0)
     }
-    assert "half.jpg" in cli("check", "data").out
+    assert losses == ["fractions of a pixel, so boxes are rounded: 2"]
+    assert len(load_dataset("out").samples[0].xyxy) == 2
 
 
-def test_check_names_a_size_that_would_do(cli):
-    for name in "ab":
-        picture(f"data/{name}.jpg", (1000, 800))
-        write(f"data/{name}.xml", voc_xml(("cat", 101, 101, 120, 500), size=(1000, 800)))
-    assert (
-        "100% of the objects are under 12 px across at 320x320; --size 608x608"
-        in cli("check", "data").out
+def test_yolo_without_validation_lists_what_training_would_hold_back():
+    dataset = random_dataset(1, ["cat", "dog"])
+    save_dataset(
+        Dataset(Path(), "", dataset.classes, {"train": dataset.splits["train"]}), "out", "yolo"
     )
-    assert check("data", size=(608, 608)).size_advice is None
+    config = yaml.safe_load(Path("out/data.yaml").read_text())
+    listed = {
+        split: [
+            Path("out", line) for line in Path("out", config[split]).read_text("utf-8").splitlines()
+        ]
+        for split in ("train", "val")
+    }
+    checked = check("out").dataset
+    assert {split: set(files) for split, files in listed.items()} == {
+        split: {sample.image for sample in samples} for split, samples in checked.splits.items()
+    }
+    picture("out/images/train/added.jpg")
+    assert len(load_dataset("out").splits["train"]) == 8
 
 
-def test_check_fails_where_training_could_not_go_on(cli):
-    labelled("a", "b", box=(5, 5, 5, 5))
-    code, _, err = cli("check", "data")
-    assert code == 1 and "no boxes" in err
+@pytest.mark.parametrize("format", ["labelme", "label-studio"])
+@pytest.mark.parametrize(
+    ("name", "mode", "stored"),
+    [
+        ("a.jpg", "CMYK", "JPEG"),
+        ("a.png", "I;16", "PNG"),
+        ("a.tif", "RGB", "TIFF"),
+        ("a.jpg", "RGB", "TIFF"),
+    ],
+)
+def test_labelling_tools_get_pictures_that_they_can_show(format, name, mode, stored):
+    write("data/a.xml", voc_xml(("cat", 11, 21, 50, 60)))
+    Image.new(mode, (100, 80), 200).save(f"data/{name}", stored)
+    save_dataset(load_dataset("data"), "out", format)
+    with Image.open(load_dataset("out").samples[0].image) as image:
+        assert (image.format in ("JPEG", "PNG"), image.mode, image.size) == (True, "RGB", (100, 80))
+    save_dataset(load_dataset("data"), "coco", "coco")
+    assert Path("coco/train", name).read_bytes() == Path("data", name).read_bytes()
+
+
+def test_a_picture_that_lost_a_box_is_not_written_as_background():
+    picture("data/a.jpg"), picture("data/b.jpg")
+    write("data/l.csv", "file,class,xmin,ymin,xmax,ymax\na.jpg,cat,1,2,30,40\nb.jpg,cat,1,,30,40")
+    losses = save_dataset(load_dataset("data"), "out", "yolo")
+    assert losses == ["pictures that lack a box, which are left out: 1"]
+    assert list(boxes_of(load_dataset("out"))) == ["a.jpg"]

@@ -236,8 +236,7 @@ def test_retinanets_background_rows_and_class_list():
 @pytest.mark.parametrize(
     ("extra", "reported"),
     [
-        ("0.9", True),
-        ("17", True),
+        ("0", False),
         ("40 120 1 7 2", True),
         ("1 0", True),
         (".2 .3 2 .4 .5 1", False),

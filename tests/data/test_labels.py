@@ -174,7 +174,7 @@ def test_background_is_no_class():
         "\ufeff1 0.3 0.5 0.4 0.5\r\n\r\n",
         "1\t0,3\t0,5\t0,4\t0,5",
         "1,0.3,0.5,0.4,0.5",
-        "1.0 0.3 0.5 0.4 0.5 0.97",
+        "1.0 0.3 0.5 0.4 0.5 0",
         "1 0.1 0.25 0.5 0.3 0.3 0.75",
     ],
 )
@@ -196,6 +196,8 @@ def test_yolo_polygons_among_boxes_and_names_that_look_like_values():
         ("0 30 40 40 40", "pixels"),
         ("1 0.5 0.5 0.1 0.1", "class 1"),
         ("0 0.5 0.5", "4 numbers"),
+        ("0 0.5 0.5 0.4 0.1 0.785", "angle"),
+        ("0 0.5 0.5 0.4 0.1 30", "angle"),
         ("My labels", "not a number"),
     ],
 )
@@ -228,6 +230,7 @@ def test_csv_as_people_save_it(text):
     [
         ("filename,class,x,y,width,height\na.jpg,cat,30,40,40,40", "ambiguous"),
         ("a.jpg,cat,10,20,50,60", "no header"),
+        ("photo,class,xmin,ymin,xmax,ymax\na,cat,10,20,50,60", "none for the file"),
         (HEADER + 'a.jpg,cat,10,20,"1,024",60', ":2: 1,024 is ambiguous"),
         (HEADER.replace(",", ";") + "a.jpg;cat;10;20;1.024;60", ":2: 1.024 is ambiguous"),
         (HEADER + "a.jpg,cat,10,5,20,50,60", ":2: 7 cells"),
@@ -348,3 +351,73 @@ def test_coco_as_a_data_frame_saves_it():
 def test_pictures_without_labels_get_a_next_step():
     with pytest.raises(MultiboxError, match=r"found no labels.*\n.*--images data.*label data"):
         load_dataset("data")
+
+
+@pytest.mark.parametrize(
+    ("row", "unlabelled"),
+    [
+        ("dog,1,,30,40", ["dog"]),
+        ("Dog,1,nan,30,40", ["dog"]),
+        ("dog,,,,", ["dog"]),
+        (",1,2,30,40", ["cat", "dog"]),
+        ("none,,,,", []),
+        (",0,0,0,0", []),
+        ("background,1,2,30,40", []),
+        ("dog,5,5,5,5", []),
+    ],
+)
+def test_an_object_that_lost_its_box_is_not_taught_as_absent(row, unlabelled):
+    picture("data/b.jpg")
+    others = "b.jpg,dog,1,2,30,40\nb.jpg,dog,40,2,70,40\na.jpg,cat,10,20,50,60\n"
+    dataset = load("l.csv", f"{HEADER}{others}a.jpg,{row}")
+    found = {s.name: [dataset.classes[i] for i in s.unlabelled] for s in dataset.samples}
+    assert (found, rows(dataset)) == ({"a.jpg": unlabelled, "b.jpg": []}, [CAT])
+    assert dataset.problems or not unlabelled
+
+
+def test_an_object_that_is_only_a_point_is_not_taught_as_absent():
+    picture("data/b.jpg")
+    write("data/b.json", {"shapes": LABELME["shapes"][3:]})
+    assert [s.unlabelled for s in load("a.json", LABELME).samples] == [(), (0,)]
+
+
+def test_saved_predictions_beside_the_labels_are_no_error():
+    write("data/classes.txt", "cat")
+    write("data/predict/labels/a.txt", "0 0.5 0.5 0.1 0.1 0.87")
+    assert rows(load("a.txt", "0 0.3 0.5 0.4 0.5")) == [CAT]
+
+
+@pytest.mark.parametrize("named", ["data", "data/datapackage.json", "data/observations.csv"])
+def test_a_camtrap_package(named):
+    media = "".join(f"{n},https://example.org/{n}00,{n}.jpg\n" for n in "abc")
+    write("data/media.csv", f"mediaID,filePath,fileName\n{media}")
+    write("data/datapackage.json", {"resources": []})
+    picture("data/b.jpg"), picture("data/c.jpg")
+    write(
+        "data/observations.csv",
+        "observationID,mediaID,observationType,scientificName,bboxX,bboxY,bboxWidth,bboxHeight\n"
+        "1,,animal,Lynx lynx,,,,\n2,a,animal,Felis catus,0.1,0.25,0.4,0.5\n3,b,blank,,,,,\n"
+        "4,c,animal,Felis catus,,,,\n",
+    )
+    dataset = load_dataset(named)
+    assert boxes_of(dataset) == {"a.jpg": [("Felis catus", *CAT[1:])], "b.jpg": []}
+    assert (dataset.problems[0].line, dataset.problems[0].kind[:18]) == (5, "object with no box")
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [("a.txt", "0 0.3 0.5 0.4 0.5"), ("l.csv", "file,class_id,x1,y1,x2,y2\na.jpg,0,1,2,30,40")],
+)
+def test_sets_without_class_names_are_not_joined(name, content):
+    for folder in ("one", "two"):
+        picture(f"{folder}/a.jpg")
+        write(f"{folder}/{name}", content)
+    with pytest.raises(MultiboxError, match=r"one has no class names.*class 0.*two"):
+        load_dataset(["one", "two"])
+    write("data/a.xml", voc_xml(GOOD))
+    assert load_dataset(["one", "data"]).classes == ["0", "cat"]
+
+
+def test_a_set_under_a_folder_called_runs_is_read():
+    content = coco([{"id": 1, "name": "cat"}], {"category_id": 1})
+    assert rows(load("runs/monday/data.json", content)) == [CAT]

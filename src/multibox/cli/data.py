@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 PROBLEMS_PRINTED = 5
 """Of each kind."""
+ERRORS_PRINTED = 100
+"""Labels that cannot be read must all be mended, so more of them are shown."""
 SUSPECTS_PRINTED = 10
 
 
@@ -52,8 +54,9 @@ def check(
       multibox check cells --out checked
       multibox check cells -m runs/cells --out checked
     """
-    dataset = multibox.load_dataset(data, images, format=format)
-    outcome = multibox.check(dataset, model, size=parse_size(size), out=out)
+    outcome = multibox.check(
+        data, model, size=parse_size(size), out=out, images=images, format=format
+    )
     facts, checked = outcome.to_json(), outcome.dataset
     if as_json:
         print(json.dumps(facts))
@@ -87,17 +90,19 @@ def check(
 
 
 def _print_problems(problems: "list[Problem]", saved: bool) -> None:
-    from multibox.data.dataset import by_kind
+    from multibox.data.dataset import BROKEN, by_kind
 
     print(f"\nProblems: {len(problems):,}" if problems else "\nProblems: none")
-    groups = by_kind(problems)
-    for kind, cases in groups.items():
+    cut = False
+    for kind, cases in by_kind(problems).items():
         print(f"  {kind} ({len(cases):,})")
-        for case in cases[:PROBLEMS_PRINTED]:
+        shown = cases[: ERRORS_PRINTED if kind == BROKEN else PROBLEMS_PRINTED]
+        for case in shown:
             print(f"    {case.place}" + (f": {case.detail}" if case.detail else ""))
-        if len(cases) > PROBLEMS_PRINTED:
-            print(f"    and {len(cases) - PROBLEMS_PRINTED:,} more")
-    if any(len(cases) > PROBLEMS_PRINTED for cases in groups.values()):
+        if more := len(cases) - len(shown):
+            print(f"    and {more:,} more")
+            cut = True
+    if cut:
         print("The page lists them all." if saved else "Add --out DIR or --json to list them all.")
 
 

@@ -2,20 +2,23 @@
 
 import hashlib
 import math
+import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
-from multibox.core.boxes import Floats
+from multibox.core.boxes import Floats, pairwise_iou
 from multibox.core.errors import MultiboxError
 from multibox.core.progress import track
 from multibox.core.spec import MAX_SIDE, Size
 from multibox.core.threads import cores, map_ahead
-from multibox.data.dataset import Dataset, Problem, Sample, unreadable
+from multibox.data.dataset import BROKEN, Dataset, Problem, Sample, unreadable
 from multibox.data.grouping import LEAK
 from multibox.data.holdout import with_validation
 from multibox.media.images import read_picture
@@ -24,6 +27,10 @@ TINY = 12
 """In input pixels. An object not much wider than the finest map's stride, 8, is hard to find."""
 TINY_SHARE = 0.1
 """The share of tiny objects above which a larger input is advised."""
+STACKED_IOU = 0.9
+"""Two boxes that overlap this much are taken to mark one object."""
+RARE = 30
+"""A class in at most this many pictures may be a slip, so its pictures are named."""
 
 
 @dataclass(frozen=True)
@@ -134,13 +141,22 @@ def check_dataset(
     """
     threads = threads or cores()
     files = list(dict.fromkeys(sample.image for sample in dataset.samples))
+    blockers = []
+    if broken := [problem.file for problem in dataset.problems if problem.kind == BROKEN]:
+        blockers.append(
+            f"Some label files cannot be read: {len(set(broken)):,}. Mend or remove them."
+        )
     if not any(file.exists() for file in files):
-        return Check(dataset, size, ["No pictures were found. Name their folder with --images."])
+        absent = "No pictures were found. Name their folder with --images."
+        return Check(dataset, size, blockers or [absent])
     outcomes = track(
-        map_ahead(picture_digest, files, threads, 4 * threads), "Checking pictures", len(files)
+        map_ahead(_decode, files, threads, 4 * threads), "Checking pictures", len(files)
     )
-    digests = dict(zip(files, outcomes, strict=True))
+    digests, thumbnails = {}, {}
+    for file, outcome in zip(files, outcomes, strict=True):
+        digests[file], thumbnails[file] = outcome
     problems = [*dataset.problems, *(d for d in digests.values() if isinstance(d, Problem))]
+    problems += [*_assumed_empty(dataset), *_mistyped(dataset), *_stacked(dataset)]
     splits = {
         name: [sample for sample in samples if not isinstance(digests[sample.image], Problem)]
         for name, samples in dataset.splits.items()
@@ -158,8 +174,9 @@ def check_dataset(
     usable = {name: samples for name, samples in splits.items() if samples}
     dataset = with_validation(replace(dataset, splits=usable, problems=problems), held_back)
     dataset = _without_copies_of_validation(dataset, digests)
+    near = _near_copies(dataset, digests, thumbnails)
+    dataset = replace(dataset, problems=[*dataset.problems, *near])
 
-    blockers = []
     train = dataset.splits.get("train", [])
     if not train:
         blockers.append(f"There is no training split, only: {', '.join(dataset.splits) or 'none'}.")
@@ -188,19 +205,114 @@ def _without_copies_of_validation(
     return replace(dataset, splits=splits, problems=problems)
 
 
+def _assumed_empty(dataset: Dataset) -> Iterator[Problem]:
+    """A label file that was lost looks the same as one that was never written."""
+    kind = "no label file, so taught as background (an empty label file confirms that)"
+    used = {sample.image for sample in dataset.samples}
+    return (Problem(picture, kind) for picture in dataset.assumed_empty if picture in used)
+
+
+def _mistyped(dataset: Dataset) -> Iterator[Problem]:
+    """The pictures of each rare class whose name is a slip away from a far commoner one."""
+    pictures = pictures_per_class(dataset)
+    for name, files in pictures.items():
+        if 0 < len(files) <= RARE:
+            commoner = (other for other in pictures if len(pictures[other]) >= 2 * len(files))
+            if meant := next((other for other in commoner if _is_slip(name, other)), None):
+                detail = f"{name!r} for {meant!r}"
+                yield from (
+                    Problem(file, "class name that may be mistyped", detail) for file in files
+                )
+
+
+def _is_slip(a: str, b: str) -> bool:
+    """Whether one letter is added, lost, moved or changed. `car` for `cat` is too short to tell."""
+    a, b = a.casefold(), b.casefold()
+    if abs(len(a) - len(b)) > 1 or re.sub(r"\d", "", a) == re.sub(r"\d", "", b):
+        return False
+    if max(len(a), len(b)) < 4 + (len(a) == len(b)):
+        return sorted(a) == sorted(b)
+    first, second = ({s, *(s[:i] + s[i + 1 :] for i in range(len(s)))} for s in (a, b))
+    return not first.isdisjoint(second)
+
+
+def _stacked(dataset: Dataset) -> Iterator[Problem]:
+    """Each pair of boxes that give one object two classes."""
+    for sample in {sample.image: sample for sample in dataset.samples}.values():
+        xyxy, ids = sample.xyxy[~sample.crowd], sample.class_id[~sample.crowd]
+        if len(set(ids.tolist())) < 2:
+            continue
+        for start in range(0, len(ids), 256):  # In blocks, to keep memory in line with the boxes.
+            rows = slice(start, start + 256)
+            stacked = (pairwise_iou(xyxy[rows], xyxy) >= STACKED_IOU) & (ids[rows, None] < ids)
+            for row, other in np.argwhere(stacked) + np.array([start, 0]):
+                names = " and ".join(repr(dataset.classes[i]) for i in ids[[row, other]])
+                place = ", ".join(f"{value:.0f}" for value in xyxy[row])
+                kind = "stacked boxes, which may give one object two classes"
+                yield Problem(sample.image, kind, f"{names} at {place}")
+
+
+def _near_copies(
+    dataset: Dataset, digests: dict[Path, bytes | Problem], thumbnails: dict[Path, bytes]
+) -> Iterator[Problem]:
+    """Scored pictures that look like a training picture and have the same boxes, to within 1%.
+
+    The boxes tell a resized or re-encoded copy from another scene before the same fixed camera.
+    """
+
+    def fractions(sample: Sample) -> Floats:
+        return np.sort(sample.xyxy / (*sample.size, *sample.size), axis=0)
+
+    def grey(sample: Sample) -> Floats:
+        return np.frombuffer(thumbnails[sample.image], np.uint8).astype(np.float64)
+
+    def objects(sample: Sample) -> tuple[int, ...]:
+        return tuple(sorted(sample.class_id.tolist()))
+
+    train: dict[tuple[int, ...], list[Sample]] = {}
+    for sample in dataset.splits.get("train", ()):
+        train.setdefault(objects(sample), []).append(sample)
+    train.pop((), None)
+    boxes = cache(lambda key: np.stack([fractions(sample) for sample in train[key]]))
+    for split in ("val", "test"):
+        for sample in (s for s in dataset.splits.get(split, ()) if objects(s) in train):
+            apart = abs(boxes(key := objects(sample)) - fractions(sample)).max(axis=(1, 2))
+            alike = (train[key][i] for i in np.flatnonzero(apart <= 0.01))
+            twin = next((s for s in alike if abs(grey(s) - grey(sample)).mean() <= 4), None)
+            if twin and digests[twin.image] != digests[sample.image]:
+                kind = "nearly the same as a training picture, which flatters the scores"
+                yield Problem(sample.image, kind, f"in {split}, like {twin.image}")
+
+
 def picture_digest(file: Path) -> bytes | Problem:
     """A digest of the picture's pixels, or the reason why it cannot be decoded."""
+    return _decode(file)[0]
+
+
+def _decode(file: Path) -> tuple[bytes | Problem, bytes]:
+    """The picture's digest, and its grey levels at 16x16."""
     try:
         image = read_picture(file, for_size=(64, 64)).image
     except MultiboxError as error:
-        return unreadable(file, error)
-    return hashlib.sha1(image.reduce(1 + min(image.size) // 256).tobytes()).digest()
+        return unreadable(file, error), b""
+    image = image.reduce(1 + min(image.size) // 256)
+    thumbnail = image.convert("L").resize((16, 16), Image.Resampling.BOX)
+    return hashlib.sha1(image.tobytes()).digest(), thumbnail.tobytes()
 
 
 def boxes_per_class(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, int]:
     """In the order of `classes`."""
     counts = Counter(int(index) for sample in samples for index in sample.class_id)
     return {name: counts[index] for index, name in enumerate(classes)}
+
+
+def pictures_per_class(dataset: Dataset) -> dict[str, list[Path]]:
+    """The pictures that have a box of each class."""
+    pictures: list[dict[Path, None]] = [{} for _ in dataset.classes]
+    for sample in dataset.samples:
+        for index in set(sample.class_id.tolist()):
+            pictures[index][sample.image] = None
+    return {name: list(files) for name, files in zip(dataset.classes, pictures, strict=True)}
 
 
 def object_sizes(samples: Sequence[Sample], size: Size) -> Floats:

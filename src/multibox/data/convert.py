@@ -2,8 +2,12 @@
 
 import shutil
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from warnings import catch_warnings
+
+from PIL import Image
 
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath, is_free, numbered, safe_name
@@ -13,6 +17,7 @@ from multibox.data.formats import WRITERS, Writer
 from multibox.media.images import read_header, read_picture
 
 COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
+SHOWN_FORMATS = ("JPEG", "MPO", "PNG", "BMP", "WEBP")
 
 
 def writer_for(format: str) -> Writer:
@@ -32,32 +37,57 @@ def save_dataset(dataset: Dataset, out: StrPath, format: str) -> list[str]:
         raise MultiboxError(f"{out} already holds files. Name a new folder.")
     out.mkdir(parents=True, exist_ok=True)
     stems: set[str] = set()
-    splits = {
-        split: list(copy_pictures(samples, out / writer.pictures.format(split=split), stems))
-        for split, samples in dataset.splits.items()
+    splits, left_out = {}, 0
+    for split, samples in dataset.splits.items():
+        # No format can say that a picture lacks a box, so its object would become background.
+        whole = [s for s in samples if not s.unlabelled or dataset.parts]
+        left_out += len(samples) - len(whole)
+        folder = out / writer.pictures.format(split=split)
+        splits[split] = list(copy_pictures(whole, folder, stems, to_show=bool(writer.proposals)))
+    written = replace(dataset, splits=splits)
+    writer.write(written, out)
+    losses = writer.cannot_hold(written) | {
+        "pictures that lack a box, which are left out": left_out,
+        "which classes a joined set does not label, on pictures": sum(
+            bool(sample.unlabelled) for sample in written.samples
+        ),
     }
-    writer.write(replace(dataset, splits=splits), out)
-    return [f"{what}: {count:,}" for what, count in writer.cannot_hold(dataset).items() if count]
+    return [f"{what}: {count:,}" for what, count in losses.items() if count]
 
 
-def copy_pictures(samples: list[Sample], folder: Path, stems: set[str]) -> Iterator[Sample]:
+def copy_pictures(
+    samples: list[Sample], folder: Path, stems: set[str], to_show: bool = True
+) -> Iterator[Sample]:
     """Into one flat folder, as labelling tools expect, with no stem used twice.
 
-    `stems` holds those that are taken, in lower case, and gains the new ones.
+    `stems` holds those that are taken, in lower case, and gains the new ones. With `to_show`, every
+    copy is one that a browser or a labelling tool can show.
     """
     folder.mkdir(parents=True, exist_ok=True)
     for sample in track(samples, "Copying pictures", len(samples)):
-        path = PurePosixPath(sample.name)
-        present = sample.image.exists()
-        # Many tools ignore EXIF rotation or cannot open HEIC, and would misplace the boxes.
-        redraw = present and (
-            path.suffix.lower() not in COMMON_SUFFIXES or read_header(sample.image).orientation != 1
-        )
-        wanted = Path(safe_name(str(path.with_suffix(""))) + (".jpg" if redraw else path.suffix))
+        path, present = PurePosixPath(sample.name), sample.image.exists()
+        redrawn = _suffix_to_redraw(sample.image, to_show) if present else None
+        wanted = Path(safe_name(str(path.with_suffix(""))) + (redrawn or path.suffix))
         name = next(name for name in numbered(wanted) if name.stem.casefold() not in stems)
         stems.add(name.stem.casefold())
-        if redraw:
+        if redrawn:
             read_picture(sample.image).image.save(folder / name, quality=95)
         elif present:
             shutil.copyfile(sample.image, folder / name)
         yield replace(sample, image=folder / name, name=name.name)
+
+
+def _suffix_to_redraw(file: Path, to_show: bool) -> str | None:
+    """The suffix of an upright 8-bit RGB copy, or `None` if the file will do as it is."""
+    header, suffix = read_header(file), file.suffix.lower()
+    # Many tools ignore EXIF rotation or cannot open HEIC, and would misplace the boxes.
+    if suffix not in COMMON_SUFFIXES or header.orientation != 1:
+        return ".jpg"
+    if not to_show:
+        return None
+    if header.deep or suffix in (".tif", ".tiff"):
+        return ".png"
+    with suppress(OSError), catch_warnings(action="ignore"), Image.open(file) as image:
+        if image.format in SHOWN_FORMATS and image.mode != "CMYK":
+            return None
+    return ".jpg"

@@ -11,6 +11,9 @@ from multibox.core.boxes import Bools, Floats, Ints, box_area
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
 
+BROKEN = "label that cannot be read"
+"""The kind of problem that `load_dataset` refuses, and that `check` lists with all the others."""
+
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Sample:
@@ -27,7 +30,8 @@ class Sample:
         area: `[N]`, COCO's own figure or else the box's.
         source_id: the picture's id in a COCO file.
         part: which of the data set's `parts` it comes from, or `None` if there are none.
-        unlabelled: the ids of classes that nobody looked for in this picture.
+        unlabelled: the ids of classes that may have objects with no box here, since nobody looked
+            for them or since a box was lost. They are not taught as absent.
     """
 
     image: Path
@@ -114,6 +118,7 @@ class Dataset:
         images: the folder of pictures, where one was named.
         parts: the data sets that were joined into this one, if any. `source` is then the first's.
         named_format: the format that was asked for, if any.
+        assumed_empty: the pictures that are background only because they have no label file.
     """
 
     source: Path
@@ -126,6 +131,7 @@ class Dataset:
     images: Path | None = None
     parts: tuple["Dataset", ...] = ()
     named_format: str | None = None
+    assumed_empty: list[Path] = field(default_factory=list)
 
     @property
     def samples(self) -> list[Sample]:

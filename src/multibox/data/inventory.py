@@ -2,19 +2,21 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 from multibox.core.errors import MultiboxError
 from multibox.core.files import walk
+from multibox.data.dataset import Problem
 from multibox.data.labels import Labels
 from multibox.data.pairing import PICTURE_FOLDERS, fold
 from multibox.data.splits import role_of, split_lists
 from multibox.data.text import read_start
 from multibox.media.images import PICTURE_SUFFIXES
 
+UNREADABLE_FOLDER = "folder that cannot be read, left out"
 FIRST_LOOK = 1 << 14
 SECOND_LOOK = 1 << 24
 """In bytes. JSON and YAML keys come in any order, so those files get a second, longer look."""
@@ -50,22 +52,37 @@ class Inventory:
         others: the files that are no pictures, in a fixed order.
         used: those of them that have been read, or that a problem or a note already names.
         notes: a sentence on each group of files that was set aside on purpose.
+        unreadable: a problem for each folder that could not be listed.
     """
 
     def __init__(self, root: Path, images: Path | None, formats: Mapping[str, Format]) -> None:
         """A `root` that is a file makes an inventory of that file alone."""
-        files, root = ([root], root.parent) if root.is_file() else (walk(root), root)
+        files, root = ([root], root.parent) if root.is_file() else (self._walk(root), root)
         self.root, self.images, self._formats = root, images, formats
         self.used: set[Path] = set()
         self.notes: list[str] = []
+        self.unreadable: list[Problem] = []
         self._pictures, self.others = _pictures_and_others(files)
         if images:
-            self._pictures = _pictures_and_others(walk(images))[0]
+            self._pictures = _pictures_and_others(self._walk(images))[0]
         self._recognised: dict[Path, str | None] = {}
         self._signatures: dict[str, list[tuple[str, re.Pattern[str]]]] = {}
         for name, row in formats.items():
             for suffix, pattern in row.signatures.items():
                 self._signatures.setdefault(suffix, []).append((name, re.compile(pattern, re.I)))
+
+    def _walk(self, root: Path) -> Iterator[Path]:
+        def skipped(folder: Path) -> None:
+            if (note := f"not read (multibox's own results): {folder}") not in self.notes:
+                self.notes.append(note)
+
+        def failed(error: MultiboxError) -> None:
+            folder, _, cause = str(error).rpartition(": cannot read this folder ")
+            problem = Problem(Path(folder or root), UNREADABLE_FOLDER, cause.strip("()"))
+            if problem not in self.unreadable:
+                self.unreadable.append(problem)
+
+        return walk(root, skipped, failed)
 
     @cached_property
     def pictures(self) -> list[Path]:
@@ -74,7 +91,7 @@ class Inventory:
             return self._pictures
         beside = sorted(Path(os.path.normpath(self.root / "..")).iterdir())
         likely = [f for f in beside if f.name.lower() in PICTURE_FOLDERS or role_of(f.name)]
-        return _pictures_and_others(file for folder in likely for file in walk(folder))[0]
+        return _pictures_and_others(file for folder in likely for file in self._walk(folder))[0]
 
     @cached_property
     def _picture_stems(self) -> set[str]:
@@ -95,7 +112,7 @@ class Inventory:
                 outside.append(folder)
         if not outside:
             return
-        pictures, others = _pictures_and_others(file for f in outside for file in walk(f))
+        pictures, others = _pictures_and_others(file for f in outside for file in self._walk(f))
         self.others = _distinct([*self.others, *others], os.path.realpath)
         if not self.images:
             self._pictures = _distinct([*self._pictures, *pictures], os.path.abspath)

@@ -9,6 +9,7 @@ import numpy as np
 from multibox.core.class_names import class_ids_in
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Dataset, Sample
+from multibox.data.labels import NO_CLASS_LIST
 from multibox.data.splits import ROLES
 
 
@@ -26,6 +27,14 @@ def join_datasets(datasets: Sequence[Dataset]) -> Dataset:
     [(source, times)] = Counter(part.source.resolve() for part in parts).most_common(1)
     if times > 1:
         raise MultiboxError(f"{source} is named twice. Name each data set once.")
+
+    for part in (part for part in parts if any(p.kind == NO_CLASS_LIST for p in part.problems)):
+        for other in parts:
+            if other is not part and (shared := set(part.classes) & set(other.classes)):
+                raise MultiboxError(
+                    f"{part.source} has no class names, so its class {min(shared)} may not be that "
+                    f"of {other.source}. Name the classes of each set, for YOLO in a classes.txt."
+                )
 
     classes: list[str] = []
     for part in parts:
@@ -52,6 +61,7 @@ def join_datasets(datasets: Sequence[Dataset]) -> Dataset:
         problems=[problem for part in parts for problem in part.problems],
         notes=notes,
         parts=parts,
+        assumed_empty=[picture for part in parts for picture in part.assumed_empty],
     )
 
 
@@ -59,16 +69,12 @@ def in_classes(dataset: Dataset, classes: Sequence[str]) -> Dataset:
     """The same with ids that index `classes`, which must hold all of the data set's own."""
     ids = class_ids_in(dataset.classes, classes)
     absent = np.setdiff1d(np.arange(len(classes)), ids).tolist()
-    unlabelled = {
-        own: (*ids[list(own)].tolist(), *absent) for own in {s.unlabelled for s in dataset.samples}
-    }
-    splits = {
-        role: [
-            replace(s, class_id=ids[s.class_id], unlabelled=unlabelled[s.unlabelled])
-            for s in samples
-        ]
-        for role, samples in dataset.splits.items()
-    }
+
+    def moved(sample: Sample) -> Sample:
+        sample = sample.renumbered(ids)
+        return replace(sample, unlabelled=(*sample.unlabelled, *absent))
+
+    splits = {role: list(map(moved, samples)) for role, samples in dataset.splits.items()}
     return replace(dataset, classes=list(classes), splits=splits)
 
 

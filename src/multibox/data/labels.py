@@ -1,6 +1,7 @@
 """Labels as the files state them. Readers make these; pairing and repair make them a `Dataset`."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,12 +9,15 @@ from pathlib import Path
 from msgspec import Struct
 
 from multibox.core.errors import MultiboxError, first_line
-from multibox.data.dataset import Problem
+from multibox.data.dataset import BROKEN, Problem
 
 ERRORS_SHOWN = 10
+READ_ERRORS = (MultiboxError, LookupError, TypeError, ValueError, AttributeError, OverflowError)
+"""What a reader raises on a file that is not laid out as its format says."""
 ONLY_CLASS = "object"
 """The class of every box in labels that name no classes."""
 NO_AREA = "point or line, left out"
+NO_BOX = "object with no box or polygon, left out"
 NO_CLASS_LIST = "no class list, so indices serve as names"
 Corners = tuple[float, float, float, float]
 
@@ -47,6 +51,8 @@ class Record:
         size_assumed: whether the file leaves unsaid that boxes end in a width and a height.
         split: the split that the file gives it, in the file's own word.
         picture: where it was found, once paired.
+        boxless: the class of each object that is stated with no box.
+        marked: the class of each point, line or brush stroke.
     """
 
     file: Path
@@ -60,6 +66,8 @@ class Record:
     split: str | None = None
     source_id: int | str | None = None
     picture: Path | None = None
+    boxless: tuple[str, ...] = ()
+    marked: tuple[str, ...] = ()
 
 
 @dataclass
@@ -68,6 +76,7 @@ class Labels:
 
     Attributes:
         classes: the names that the files declare, in their order.
+        errors: what cannot be read without guessing. The rest of such a file is still read.
         unpaired: a report on each record that found no picture of its own.
         withheld: records that the reader has reported and left out, such as a draft's unsure ones.
         notes: choices that the reader made, which are no faults of the files.
@@ -80,6 +89,7 @@ class Labels:
     classes: list[str] = field(default_factory=list)
     class_source_ids: dict[str, int] = field(default_factory=dict)
     problems: list[Problem] = field(default_factory=list)
+    errors: list[Problem] = field(default_factory=list)
     unpaired: list[Problem] = field(default_factory=list)
     withheld: list[Record] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -88,23 +98,32 @@ class Labels:
     split_folders: list[tuple[Path, str]] = field(default_factory=list)
 
     def read_each(self, files: Iterable[Path], read: Callable[[Path], Iterable[Record]]) -> None:
-        """Add every file's records. If any cannot be read, name them all in one error."""
-        errors = []
+        """Add the records of every file, and an error for each file that cannot be read."""
         for file in files:
             try:
                 self.records.extend(read(file))
-            except MultiboxError as error:
-                errors.append(str(error))
-            except KeyError as error:
-                errors.append(f"{file}: the field {error} is missing")
-            except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
-                errors.append(
-                    f"{file}: a field holds the wrong kind of value ({first_line(error)})"
-                )
-        if len(errors) > ERRORS_SHOWN:
-            errors[ERRORS_SHOWN:] = [f"and {len(errors) - ERRORS_SHOWN} more files"]
-        if errors:
-            raise MultiboxError("\n".join(errors))
+            except READ_ERRORS as error:
+                self.add_error(file, error)
+                self.withheld.append(Record(file, (file.stem,)))
+
+    def add_error(self, file: Path, error: Exception) -> None:
+        """Keep one of `READ_ERRORS` as a problem, with the line that its message names."""
+        line, cause = None, str(error)
+        if isinstance(error, KeyError):
+            cause = f"the field {error} is missing"
+        elif not isinstance(error, MultiboxError):
+            cause = f"a field holds the wrong kind of value ({first_line(error)})"
+        elif place := re.match(r"(?::(\d+))?: ", rest := cause.removeprefix(str(file))):
+            line, cause = int(place[1]) if place[1] else None, rest[place.end() :]
+        self.errors.append(Problem(file, BROKEN, cause, line))
+
+    def raise_errors(self) -> None:
+        """Raise one error that names the first few, if there are any."""
+        lines = [f"{error.place}: {error.detail}" for error in self.errors[:ERRORS_SHOWN]]
+        if (more := len(self.errors) - ERRORS_SHOWN) > 0:
+            lines.append(f"and {more:,} more. multibox check lists them all.")
+        if lines:
+            raise MultiboxError("\n".join(lines))
 
 
 def number(text: str | None, file: Path, line: int | None, blank: float = math.nan) -> float:

@@ -17,13 +17,15 @@ _MASK_FOLDER = re.compile(r"segmentation(class|object).*|(.*[-_])?masks?", re.IG
 _PROSE = re.compile(r"(readme|licen[sc]e|notes|requirements)\b", re.IGNORECASE)
 
 
-def add_background(parts: Collection[Labels], inventory: Inventory) -> None:
-    """Give pictures with no label file a record, in a format where that means no objects.
+def add_background(parts: Collection[Labels], inventory: Inventory) -> list[Path]:
+    """Add and return the pictures with no label file, in a format where that means no objects.
 
     They are those in a split's folder or list, or in a folder with labelled pictures. A picture
     that some unread or unpaired file is named after may have objects, so it is no background.
+    Nor is any picture, if a folder cannot be read, since its labels may lie there.
     """
-    for labels in (part for part in parts if part.unlabelled_is_background):
+    added: list[Path] = []
+    for labels in (p for p in parts if p.unlabelled_is_background and not inventory.unreadable):
         own = {record.picture for record in labels.records if record.picture}
         taken = {record.picture for part in parts for record in part.records}
         paired = {record.file for record in labels.records if record.picture}
@@ -38,6 +40,7 @@ def add_background(parts: Collection[Labels], inventory: Inventory) -> None:
         homes = {os.path.dirname(picture) for picture in own}
         background = [p for p in rest if p in members or os.path.dirname(p) in homes]
         labels.records += [Record(p, (p.name,), picture=p) for p in background]
+        added += background
         if background:
             labels.notes.append(
                 f"{len(background):,} pictures have no label file and are background, such as "
@@ -49,6 +52,7 @@ def add_background(parts: Collection[Labels], inventory: Inventory) -> None:
             for folder, (unlabelled, labelled) in zip(folders, contents, strict=True)
             if unlabelled and not labelled
         ]
+    return added
 
 
 def report_leftovers(labels: Labels, inventory: Inventory, whole: bool) -> None:

@@ -22,7 +22,6 @@ from multibox.data.repair import build_samples, merge_classes
 Data = Dataset | StrPath | Sequence[Dataset | StrPath]
 
 
-@without_collection()
 def load_dataset(
     data: StrPath | Sequence[StrPath],
     images: StrPath | None = None,
@@ -45,19 +44,44 @@ def load_dataset(
     Raises:
         MultiboxError: the labels cannot be read without guessing.
     """
-    if not isinstance(data, str | os.PathLike):
-        return join_datasets(
-            [load_dataset(one, images, format=format, keep_missing=keep_missing) for one in data]
-        )
-    source = Path(data)
+    return as_dataset(data, images, format=format, keep_missing=keep_missing)
+
+
+def as_dataset(
+    data: Data,
+    images: StrPath | None = None,
+    *,
+    format: str | None = None,
+    keep_missing: bool = False,
+    keep_errors: bool = False,
+) -> Dataset:
+    """`load_dataset` for functions that take a data set, its path, or a list of either.
+
+    With `keep_errors`, labels that cannot be read become problems of the kind `BROKEN`.
+    """
+    several = [data] if isinstance(data, Dataset | str | os.PathLike) else data
+    return join_datasets(
+        [
+            one
+            if isinstance(one, Dataset)
+            else _load(Path(one), images, format, keep_missing, keep_errors)
+            for one in several
+        ]
+    )
+
+
+@without_collection()
+def _load(
+    source: Path, images: StrPath | None, format: str | None, keep_missing: bool, keep_errors: bool
+) -> Dataset:
     for path in (source, Path(images or source)):
         if not path.exists():
             raise MultiboxError(f"{path}: no such file or folder")
     start, picture_folder = unpacked(source), Path(images) if images else None
     root = start if start.is_dir() else start.parent
     inventory = Inventory(root, picture_folder and unpacked(picture_folder), FORMATS)
-    parts, unread = read_labels(start, inventory, format)
-    add_background(parts.values(), inventory)
+    parts, unread = read_labels(start, inventory, format, keep_errors)
+    assumed_empty = add_background(parts.values(), inventory)
 
     labels = _merged(parts.values())
     records = [record for record in labels.records if record.picture or keep_missing]
@@ -69,7 +93,7 @@ def load_dataset(
         )
     else:
         labels.problems += labels.unpaired
-    labels.problems += unread
+    labels.problems += [*labels.errors, *unread, *inventory.unreadable]
     report_leftovers(labels, inventory, means_whole_folder(start))
 
     classes, class_index = merge_classes(labels)
@@ -77,7 +101,7 @@ def load_dataset(
     labels.problems += report_deep(headers)
     samples = build_samples(headers, class_index, labels.problems) if headers else {}
     splits, split_notes = group(parts.values(), samples, root, labels.problems)
-    if not splits:
+    if not splits and not labels.errors:
         firsts: dict[str, Problem] = {}
         for problem in labels.problems:
             firsts.setdefault(problem.kind, problem)
@@ -93,16 +117,8 @@ def load_dataset(
         notes.insert(0, f"unpacked into {start}")
     return Dataset(
         source, "+".join(parts), classes, splits, labels.problems, notes, ids, picture_folder,
-        named_format=format,
+        named_format=format, assumed_empty=assumed_empty,
     )  # fmt: skip
-
-
-def as_dataset(data: Data, images: StrPath | None = None) -> Dataset:
-    """For functions that take a data set, its path, or a list of either."""
-    several = [data] if isinstance(data, Dataset | str | os.PathLike) else data
-    return join_datasets(
-        [one if isinstance(one, Dataset) else load_dataset(one, images) for one in several]
-    )
 
 
 def _merged(parts: Collection[Labels]) -> Labels:
@@ -112,6 +128,7 @@ def _merged(parts: Collection[Labels]) -> Labels:
         classes=[name for part in parts for name in part.classes],
         class_source_ids={k: v for part in parts for k, v in part.class_source_ids.items()},
         problems=[problem for part in parts for problem in part.problems],
+        errors=[error for part in parts for error in part.errors],
         unpaired=[problem for part in parts for problem in part.unpaired],
         withheld=[record for part in parts for record in part.withheld],
         split_folders=[entry for part in parts for entry in part.split_folders],

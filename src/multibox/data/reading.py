@@ -1,10 +1,9 @@
 """Decides which label files to read, in which formats, and pairs their labels with pictures."""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from multibox.core.errors import MultiboxError, first_line
+from multibox.core.errors import MultiboxError, first_line, shell_words
 from multibox.data.dataset import Problem
 from multibox.data.formats import FORMATS, READABLE, yolo
 from multibox.data.inventory import Inventory, suffix_of
@@ -19,16 +18,19 @@ ARCHIVES = (".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z", ".rar")
 
 def means_whole_folder(source: Path) -> bool:
     """Whether the user asks for all that a folder holds, and not for one file's labels."""
-    return source.is_dir() or suffix_of(source) in DARKNET_ENTRIES
+    return (
+        source.is_dir() or source.name == "datapackage.json" or suffix_of(source) in DARKNET_ENTRIES
+    )
 
 
 def read_labels(
-    source: Path, inventory: Inventory, format: str | None
+    source: Path, inventory: Inventory, format: str | None, keep_errors: bool
 ) -> tuple[dict[str, Labels], list[Problem]]:
     """Paired labels by the name of their format, and reports on labels that were not read.
 
     Formats that label different pictures are all read. Two that label the same picture are an
-    error, unless one of them gives way.
+    error, unless one of them gives way. With `keep_errors`, what cannot be read stays in each
+    format's `errors` and is not raised.
     """
     found = _find(source, inventory, format)
     parts: dict[str, Labels] = {}
@@ -42,12 +44,18 @@ def read_labels(
             continue
         try:
             labels = row.read(files, inventory)
+            labels.unpaired = pair(labels, inventory.pictures)
+            if name == "yolo" and any(record.picture for record in labels.records):
+                # Rows that no picture will get, such as a model's saved predictions, do no harm.
+                unused = {record.file for record in labels.records if not record.picture}
+                labels.errors = [error for error in labels.errors if error.file not in unused]
+            if not keep_errors or (row.gives_way and parts):
+                labels.raise_errors()
         except MultiboxError as error:
             if not (row.gives_way and parts):
                 raise
             unread += [Problem(f, "unreadable labels, not read", first_line(error)) for f in files]
             continue
-        labels.unpaired = pair(labels, inventory.pictures)
         pictures = [r.picture or fold(stem_of(r.names[0])) for r in labels.records]
         rival = next((owner[p] for p in pictures if p in owner), None) if owner else None
         if rival and not row.gives_way:
@@ -60,7 +68,7 @@ def read_labels(
             unread += [
                 Problem(file, "labels in a second format, not read", detail) for file in files
             ]
-        elif not pictures and len(found) > 1:
+        elif not pictures and not labels.errors and len(found) > 1:
             unread += [Problem(file, "labels no picture") for file in files]
         else:
             parts[name] = labels
@@ -81,9 +89,9 @@ def read_predictions(source: Path) -> Labels:
             f"{source} holds boxes in several formats: {name}, {others[0][0]}. Name the file or "
             "the folder of one."
         )
-    if name == "yolo":
-        return yolo.read_predictions(found[name], inventory)
-    return read(found[name], inventory)
+    labels = (yolo.read_predictions if name == "yolo" else read)(found[name], inventory)
+    labels.raise_errors()
+    return labels
 
 
 def not_read(file: Path, format: str | None) -> Problem:
@@ -123,6 +131,8 @@ def _find(source: Path, inventory: Inventory, format: str | None) -> dict[str, l
         files = [file for file in candidates if suffix_of(file) in FORMATS[name].signatures]
         if len(files) == 1 and not (found and means_whole_folder(source)):
             return {name: files}
+    if inventory.unreadable:
+        raise MultiboxError(f"{source}: found no labels.\n{inventory.unreadable[0]}")
     readable = [name for name in wanted if name in READABLE]
     raise _no_labels(source, candidates, readable, bool(inventory.pictures))
 
@@ -146,7 +156,7 @@ def _no_labels(
     if unknown:
         cure = f"The content of {unknown} is none of these. Export your labels in one of them."
     elif has_pictures:
-        folder = shlex.quote(str(source))
+        folder = shell_words(source)
         cure = (
             f"If they lie elsewhere, name them and add --images {folder}. To draft labels from "
             f'words, run: multibox label {folder} --classes "cat,dog"'

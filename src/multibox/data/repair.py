@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
 
@@ -79,8 +80,14 @@ def build_samples(
             problems.append(Problem(record.file, kind, detail, box.line))
         keep[rows] &= not drop
 
+    # The object of such a box is in the picture, though its class or its place is unknown.
+    missing = ~(np.abs(xyxy) < 1e9).all(axis=1)
+    lost = {r: _without_box(r) for r in headers if r.boxless or r.marked}
+    for row in np.flatnonzero(np.where(class_id < 0, (xyxy > 0).any(axis=1), missing)):
+        lost.setdefault(measured[owner[row]][0], []).append(boxes[row].name)
+
     report(class_id < 0, "box with no class name, or named background, dropped", drop=True)
-    report(~(np.abs(xyxy) < 1e9).all(axis=1), "box with a missing number, dropped", drop=True)
+    report(missing, "box with a missing number, dropped", drop=True)
     xyxy[~keep] = 0
     reversed_ = (xyxy[:, 2] < xyxy[:, 0]) | (xyxy[:, 3] < xyxy[:, 1])
     _refuse_misread(xyxy[keep], reversed_[keep], [measured[i][0] for i in owner[keep][:1]])
@@ -117,10 +124,22 @@ def build_samples(
     cuts = [0, *np.cumsum(np.bincount(owner[keep], minlength=len(measured))).tolist()]
     kept = [column[keep] for column in columns]
     per_picture = ([column[start:end] for column in kept] for start, end in pairwise(cuts))
-    return {
+    samples = {
         r: Sample(path := _path(r), path.name, h.size, xyxy, ids, hard, crowd, area, r.source_id)
         for (r, h), (xyxy, ids, hard, crowd, area) in zip(measured, per_picture, strict=True)
     }
+    by_key = {class_key(_tidy(name)): index for name, index in class_index.items() if index >= 0}
+    for record, names in lost.items():
+        keys = {class_key(_tidy(name)) for name in names}
+        unlabelled = {index for key, index in by_key.items() if key in keys or "" in keys}
+        samples[record] = replace(samples[record], unlabelled=tuple(sorted(unlabelled)))
+    return samples
+
+
+def _without_box(record: Record) -> list[str]:
+    """The classes of objects with no box. A point beside a box of its class is part of that."""
+    marked = set(record.marked) - {box.name for box in record.boxes}
+    return [name for name in (*record.boxless, *marked) if name.strip()]
 
 
 def _repeats(rows: Floats) -> Bools:

@@ -1,5 +1,6 @@
 """The page of `check --out`."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from multibox.core.spec import ModelSpec
-from multibox.data.check import TINY, Check, object_sizes
+from multibox.data.check import RARE, TINY, Check, object_sizes, pictures_per_class
 from multibox.data.dataset import Dataset, Sample, by_kind
 from multibox.metrics.suspects import Suspect
 from multibox.model.priors import box_shapes
@@ -21,7 +22,11 @@ SAMPLES, MOST_SAMPLES = 24, 80
 
 
 def write_dataset_page(
-    path: Path, check: Check, spec: ModelSpec, suspects: Sequence[Suspect] | None = None
+    path: Path,
+    check: Check,
+    spec: ModelSpec,
+    suspects: Sequence[Suspect] | None = None,
+    warnings: Sequence[str] = (),
 ) -> None:
     """Class counts, object sizes against the default boxes, problems, suspects and samples."""
     dataset, levels = check.dataset, range(len(spec.priors.boxes_per_cell))
@@ -31,18 +36,22 @@ def write_dataset_page(
     splits = check.to_json()["splits"]
     counts = [[split["boxes"][name] for split in splits.values()] for name in dataset.classes]
     shown = worst_suspects(suspects or ())
+    files = pictures_per_class(dataset)
+    root = _common_folder(dataset)
     write_page(
         path,
         "dataset.html",
         title=dataset.name,
         check=check,
         model=spec.name,
+        warnings=warnings,
+        rare_classes={name: own for name, own in files.items() if 0 < len(own) <= RARE},
         splits=splits,
         classes=list(zip(dataset.classes, counts, map(sum, counts), strict=True)),
         chart=size_chart(object_sizes(dataset.samples, spec.size), shapes, TINY),
         tiny=TINY,
         samples=[
-            _picture(sample, dataset) | {"further": i >= SAMPLES}
+            _picture(sample, dataset, root) | {"further": i >= SAMPLES}
             for i, sample in enumerate(_varied(dataset))
         ],
         problems=by_kind(dataset.problems),
@@ -62,11 +71,19 @@ def _varied(dataset: Dataset) -> list[Sample]:
     return list(dict.fromkeys([*by_class.values(), *shuffled[:SAMPLES]]))[:count]
 
 
-def _picture(sample: Sample, dataset: Dataset) -> dict[str, Any]:
+def _common_folder(dataset: Dataset) -> str:
+    """The deepest folder that holds all pictures, or none if they lie on several drives."""
+    try:
+        return os.path.commonpath({os.path.abspath(s.image.parent) for s in dataset.samples})
+    except ValueError:
+        return ""
+
+
+def _picture(sample: Sample, dataset: Dataset, root: str) -> dict[str, Any]:
     ids = sample.class_id.tolist()
     names, kinds = (dataset.classes[i] for i in ids), (f"class-{i}" for i in ids)
     return {
-        "name": sample.name,
+        "name": os.path.abspath(sample.image).removeprefix(root).lstrip(os.sep),
         "size": sample.size,
         "jpeg": thumbnail(sample.image),
         "marks": marks(sample.xyxy, sample.size, names, kinds, ids),

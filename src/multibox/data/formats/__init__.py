@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from multibox.data.dataset import Dataset
 from multibox.data.formats import (
+    camtrap,
     coco,
     createml,
     csv_table,
@@ -30,6 +31,7 @@ FORMATS = {
     "cvat": Format("CVAT for images", cvat.SIGNATURES, cvat.read),
     "yolo": Format("YOLO", yolo.SIGNATURES, yolo.read, per_picture=".txt"),
     "labelme": Format("LabelMe", labelme.SIGNATURES, labelme.read, per_picture=".json"),
+    "camtrap": Format("Camtrap DP", camtrap.SIGNATURES, camtrap.read, gives_way=True),
     "csv": Format("CSV", csv_table.SIGNATURES, csv_table.read, gives_way=True),
     "retinanet": Format("RetinaNet CSV", retinanet.SIGNATURES, retinanet.read, gives_way=True),
     "kitti": Format("KITTI", kitti.SIGNATURES, kitti.read, per_picture=".txt", gives_way=True),

@@ -14,7 +14,7 @@ from msgspec import Raw, Struct
 
 from multibox.core.boxes import xyxy_to_xywh
 from multibox.core.errors import MultiboxError, first_line
-from multibox.data.dataset import Dataset, Problem, Sample
+from multibox.data.dataset import BROKEN, Dataset, Problem, Sample
 from multibox.data.inventory import Inventory
 from multibox.data.labels import Box, Corners, Labels, Record, class_name, flag
 from multibox.data.shapes import enclose, from_bbox, rotated
@@ -93,18 +93,25 @@ def _read_file(labels: Labels, scored: set[Path], file: Path) -> Iterator[Record
 
     used = {i: id_key(i) for i in {item.category_id for item in document.annotations}}
     if unknown := set(used.values()) - names.keys():
-        raise MultiboxError(f"{file}: category_id {min(unknown)} is not among the categories")
-    name_of = {i: names[key] for i, key in used.items()}
+        labels.errors += [
+            Problem(file, BROKEN, f"category_id {key} is not among the categories")
+            for key in sorted(unknown)
+        ]
+    name_of = {i: names[key] for i, key in used.items() if key in names}
     record_of = {i: records.get(id_key(i)) for i in {a.image_id for a in document.annotations}}
     for item in document.annotations:
         if (record := record_of[item.image_id]) is None:
             detail = f"image_id {item.image_id}"
             labels.problems.append(Problem(file, "box of an unlisted picture, dropped", detail))
             continue
+        if item.category_id not in name_of:
+            continue
         try:
             corners = _corners(item, file, labels.problems)
         except (ValueError, TypeError, RecursionError) as error:
-            raise MultiboxError(f"{file}: annotation {item.id}: {first_line(error)}") from error
+            cause = f"annotation {item.id}: {first_line(error)}"
+            labels.errors.append(Problem(file, BROKEN, cause))
+            continue
         box = Box(name_of[item.category_id], corners, area=float(item.area or math.nan))
         if item.difficult or item.iscrowd:
             box.difficult, box.crowd = flag(item.difficult), flag(item.iscrowd)

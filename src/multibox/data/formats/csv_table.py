@@ -13,7 +13,18 @@ from multibox.core.files import from_spreadsheet_text, spreadsheet_text
 from multibox.data.dataset import Dataset, Problem
 from multibox.data.formats.writing import class_list, coco_only, short_number
 from multibox.data.inventory import Inventory
-from multibox.data.labels import ONLY_CLASS, Box, Corners, Labels, Record, flag, number, score_of
+from multibox.data.labels import (
+    NO_BOX,
+    NO_CLASS_LIST,
+    ONLY_CLASS,
+    Box,
+    Corners,
+    Labels,
+    Record,
+    flag,
+    number,
+    score_of,
+)
 from multibox.data.shapes import around, from_bbox, from_corner
 from multibox.data.splits import split_word
 from multibox.data.text import PICTURE_SUFFIX, Row, read_text, table_rows
@@ -66,14 +77,26 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
         if len(cells) > 1
     }
     labels = Labels()
-    labels.read_each([f for f in files if f not in lists], partial(_read_file, labels))
+    numbered: list[Path] = []
+    labels.read_each([f for f in files if f not in lists], partial(_read_file, labels, numbered))
     for box in (box for record in labels.records for box in record.boxes) if names else ():
         box.name = names.get(box.name, box.name)
+    if numbered and all(box.name.isdecimal() for r in labels.records for box in r.boxes):
+        labels.problems.append(Problem(numbered[0], NO_CLASS_LIST))
+    # Tables also mark an empty picture by a word such as `none`, which is the class of no box.
+    if boxless := [record for record in labels.records if record.boxless]:
+        classes = {box.name for record in labels.records for box in record.boxes}
+        labels.problems += [
+            Problem(record.file, NO_BOX, f"{name} in {record.names[0]}")
+            for record in boxless
+            for name in record.boxless
+            if name in classes
+        ]
     return labels
 
 
-def _read_file(labels: Labels, file: Path) -> Iterable[Record]:
-    text = read_text(file)
+def _read_file(labels: Labels, numbered: list[Path], file: Path) -> Iterable[Record]:
+    text, lacking = read_text(file), ""
     for delimiter in ",;\t|":
         rows = table_rows(text, delimiter, file)
         for line, header in islice(rows, TITLE_ROWS):
@@ -86,18 +109,29 @@ def _read_file(labels: Labels, file: Path) -> Iterable[Record]:
                         f"{file} has no column called class or label, so every box is of the "
                         f"class {ONLY_CLASS!r}"
                     )
-                records = read_rows(file, delimiter, header, rows)
-                if not records:
+                elif re.fullmatch(r"(class|category).?id", header[columns["class"]], re.IGNORECASE):
+                    numbered.append(file)
+                records = read_rows(labels, file, delimiter, header, rows)
+                if not records and not labels.errors:
                     labels.problems.append(Problem(file, "labels no picture"))
                 return records
+            if not lacking and any(set(layout) <= set(columns) for layout in LAYOUTS):
+                lacking = " or ".join(name for name in ("file", "class") if name not in columns)
+    if lacking:
+        raise MultiboxError(
+            f"{file}: its header names the columns of a box, but none for the {lacking}. Add or "
+            "rename columns, so that each row has a filename and a class."
+        )
     raise MultiboxError(
         f"{file}: found no header with a file name and a class. Add a first row such as "
         "filename,class,xmin,ymin,xmax,ymax, in the order of your columns."
     )
 
 
-def read_rows(file: Path, delimiter: str, header: list[str], rows: Iterator[Row]) -> list[Record]:
-    """A record for each picture that the rows under a header name."""
+def read_rows(
+    labels: Labels, file: Path, delimiter: str, header: list[str], rows: Iterator[Row]
+) -> list[Record]:
+    """A record for each picture that the rows under a header name. Faulty rows go to `labels`."""
     columns = _columns(header, file, 1)
     layout = next((keys for keys in LAYOUTS if set(keys) <= set(columns)), None)
     if layout is None:
@@ -108,9 +142,8 @@ def read_rows(file: Path, delimiter: str, header: list[str], rows: Iterator[Row]
     numeric = [columns[key] for key in (*layout, "width", "height") if key in columns]
     records: dict[tuple[str, str], Record] = {}
     marks = _Marks(file, delimiter)
-    for line, cells in rows:
-        if cells[: len(header)] == header:
-            continue
+
+    def add_row(line: int, cells: list[str]) -> None:
         if any(cells[len(header) :]) or (len(cells) <= max(numeric) and any(cells[4:])):
             raise MultiboxError(f"{file}:{line}: {len(cells)} cells under {len(header)} headings")
         cells += [""] * (len(header) - len(cells))
@@ -127,11 +160,19 @@ def read_rows(file: Path, delimiter: str, header: list[str], rows: Iterator[Row]
         if any(row[key] for key in layout):
             boxes = _corners(layout, row, file, line)
             flags = flag(row.get("difficult")), flag(row.get("crowd"))
-            name = row.get("class", ONLY_CLASS)
+            name, score = row.get("class", ONLY_CLASS), score_of(row.get("score"))
             if "bbox" in layout and boxes and re.fullmatch(r"\[.*\]", name):
                 raise MultiboxError(f"{file}:{line}: a list of classes. Give each box its own row.")
-            score = score_of(row.get("score"))
             records[key].boxes += [Box(name, xyxy, line, *flags, score=score) for xyxy in boxes]
+        elif row.get("class"):
+            records[key].boxless += (row["class"],)
+
+    for line, cells in rows:
+        try:
+            if cells[: len(header)] != header:
+                add_row(line, cells)
+        except MultiboxError as error:
+            labels.add_error(file, error)
     marks.check()
     values = [value for r in records.values() for box in r.boxes for value in box.corners]
     normalised = any(0 < value < 1 for value in values) and not any(value > 1.5 for value in values)

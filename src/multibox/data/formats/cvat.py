@@ -44,7 +44,7 @@ def _read_file(labels: Labels, tags: set[str], file: Path) -> Iterator[Record]:
         width, height = (
             number(image.get(k), file, image.sourceline, 0) for k in ("width", "height")
         )
-        shapes = []
+        shapes, marked = [], []
         for shape in image:
             name, line = shape.get("label", ""), shape.sourceline
             if corners := _corners(shape, file):
@@ -55,9 +55,12 @@ def _read_file(labels: Labels, tags: set[str], file: Path) -> Iterator[Record]:
                 tags.add(name)
             else:
                 labels.problems.append(Problem(file, NO_AREA, name, line))
+                marked.append(name)
         split = split_word(image.get("subset", "")) or split_word(file.stem)
         names = (str(image.attrib["name"]),)
-        yield Record(file, names, join_groups(shapes), (width, height), split=split)
+        yield Record(
+            file, names, join_groups(shapes), (width, height), split=split, marked=tuple(marked)
+        )
 
 
 def _corners(shape: Element, file: Path) -> Corners | None:

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from multibox.core.errors import MultiboxError, first_line
-from multibox.data.dataset import Problem
+from multibox.data.dataset import BROKEN, Problem
 from multibox.data.inventory import Inventory
 from multibox.data.labels import NO_CLASS_LIST, ONLY_CLASS, Box, Labels, Record, class_name, flag
 from multibox.data.shapes import from_bbox
@@ -25,7 +26,7 @@ CLASS_KEYS = (
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
     """Boxes are x, y, width and height in pixels, as in Hugging Face's own guides."""
     labels = Labels()
-    labels.read_each(files, _read_file)
+    labels.read_each(files, partial(_read_file, labels))
     names = {box.name for record in labels.records for box in record.boxes} - {""}
     if names and all(name.isdecimal() for name in names):
         labels.classes = sorted(names, key=lambda name: (len(name), name))
@@ -33,7 +34,7 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
     return labels
 
 
-def _read_file(file: Path) -> Iterator[Record]:
+def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
     lines = read_text(file).replace("\r\n", "\n").replace("\r", "\n").split("\n")
     for line, text in enumerate(lines, 1):
         if not text.strip():
@@ -47,7 +48,8 @@ def _read_file(file: Path) -> Iterator[Record]:
         try:
             boxes = [_box(one, line) for one in _objects(item.get("objects", item) or [])]
         except ValueError as error:
-            raise MultiboxError(f"{file}:{line}: {error}") from error
+            labels.errors.append(Problem(file, BROKEN, str(error), line))
+            boxes = []
         name, split = str(item["file_name"]), split_word(file.stem)
         yield Record(file, (name,), boxes, size_assumed=True, split=split)
 

@@ -6,8 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 
-from multibox.core.errors import MultiboxError
-from multibox.data.dataset import Problem
+from multibox.data.dataset import BROKEN, Problem
 from multibox.data.inventory import Inventory
 from multibox.data.labels import Box, Labels, Record, number
 from multibox.data.splits import role_of
@@ -26,11 +25,11 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
         inventory.set_aside([f for f, name in lists if role_of(name) == "test"], "no test labels")
         lists = [(file, name) for file, name in lists if role_of(name) != "test"]
     labels = Labels(split_lists=lists)
-    labels.read_each(files, partial(_read_file, labels.problems))
+    labels.read_each(files, partial(_read_file, labels))
     return labels
 
 
-def _read_file(problems: list[Problem], file: Path) -> Iterator[Record]:
+def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
     # `label_2` belongs to the camera whose pictures are in `image_2`.
     camera = re.fullmatch(r"label(_\d+)", file.parent.name)
     record = Record(file, (f"image{camera[1]}/{file.stem}" if camera else file.stem,))
@@ -38,13 +37,15 @@ def _read_file(problems: list[Problem], file: Path) -> Iterator[Record]:
         if not text.strip() or text.lstrip().startswith("#"):
             continue
         if not (row := re.match(_ROW, text.strip(), re.IGNORECASE)):
-            raise MultiboxError(f"{file}:{line}: expected KITTI's class name and 14 or 15 numbers")
+            cause = "expected KITTI's class name and 14 or 15 numbers"
+            labels.errors.append(Problem(file, BROKEN, cause, line))
+            continue
         name = row[1].strip()
         values = [number(cell, file, line) for cell in row[2].split()]
         x0, y0, x1, y1 = values[3:7]
         score = values[14] if len(values) > 14 else math.nan
         if name.lower() == "dontcare":
-            problems.append(Problem(file, "DontCare region, left out", line=line))
+            labels.problems.append(Problem(file, "DontCare region, left out", line=line))
         else:
             record.boxes.append(Box(name, (x0, y0, x1, y1), line, score=score))
     yield record

@@ -60,6 +60,7 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
             else:
                 kind = "keypoint or brush stroke, left out"
                 problems.append(Problem(file, kind, f"{_class_of(region)} in {name}"))
+                record.marked += (_class_of(region),)
         yield record
 
 

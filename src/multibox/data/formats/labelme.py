@@ -27,6 +27,7 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
 
 def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
     document, shapes = read_json(file), []
+    marked = []
     names = file.stem, str(document.get("imagePath") or "")
     if _has_flag(document, UNSURE):
         cure = f"correct it in LabelMe and untick '{UNSURE}'"
@@ -38,6 +39,7 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
         points = floats(value for x, y in shape["points"] for value in (x, y))
         if kind in NO_AREA_TYPES or len(points) < 4:
             labels.problems.append(Problem(file, NO_AREA, name))
+            marked.append(name)
             continue
         (x, y), radius = points[:2], math.dist(points[:2], points[2:4])
         corners = ellipse(x, y, radius, radius) if kind == "circle" else enclose(points)
@@ -47,7 +49,7 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
         )
         shapes.append(Shape(box, shape.get("group_id"), kind == "rectangle"))
     size = float(document.get("imageWidth") or 0), float(document.get("imageHeight") or 0)
-    yield Record(file, names, join_groups(shapes), size)
+    yield Record(file, names, join_groups(shapes), size, marked=tuple(marked))
 
 
 def _has_flag(item: dict[str, object], name: str) -> bool:

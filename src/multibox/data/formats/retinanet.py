@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from multibox.core.errors import MultiboxError
@@ -22,7 +23,7 @@ _CLASS_LIST = re.compile(r"(?:.+,\d++\s*+)++")
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
     """A row with a picture and five empty cells is background. `classes.csv` gives the order."""
     labels = Labels()
-    labels.read_each(files, _read_file)
+    labels.read_each(files, partial(_read_file, labels))
     for file in inventory.unrecognised(".csv"):
         if "class" in file.name.lower() and _CLASS_LIST.fullmatch(read_start(file, FIRST_LOOK)):
             inventory.used.add(file)
@@ -31,9 +32,9 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
     return labels
 
 
-def _read_file(file: Path) -> list[Record]:
+def _read_file(labels: Labels, file: Path) -> list[Record]:
     first = re.match(_ROW, read_start(file, FIRST_LOOK), re.IGNORECASE | re.MULTILINE)
     if first is None:
         raise MultiboxError(f"{file}:1: expected a picture, xmin, ymin, xmax, ymax and a class")
     rows = table_rows(read_text(file), first[1], file)
-    return read_rows(file, first[1], HEADER, (r for r in rows if r[1][0] != "sep="))
+    return read_rows(labels, file, first[1], HEADER, (r for r in rows if r[1][0] != "sep="))

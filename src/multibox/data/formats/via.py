@@ -52,6 +52,7 @@ def _read_file(problems: list[Problem], file: Path) -> Iterator[Record]:
                 record.boxes.append(Box(name, corners))
             else:
                 problems.append(Problem(file, NO_AREA, f"{name} in {picture}"))
+                record.marked += (name,)
         yield record
 
 

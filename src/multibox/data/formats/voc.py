@@ -5,14 +5,17 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path, PurePosixPath
 
+import numpy as np
 from lxml import etree
 from lxml.builder import E
 
+from multibox.core.boxes import Ints
+from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.formats.writing import class_list, coco_only, short_number
+from multibox.data.formats.writing import class_list, coco_only
 from multibox.data.formats.xml_tree import Element, parse_xml
 from multibox.data.inventory import Inventory
-from multibox.data.labels import Box, Corners, Labels, Record, flag, number, score_of
+from multibox.data.labels import NO_BOX, Box, Corners, Labels, Record, flag, number, score_of
 from multibox.data.shapes import around, enclose, rotated
 
 SIGNATURES = {".xml": r"<annotation[\s>/]"}
@@ -22,12 +25,12 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
     """Only an object's own shapes count, never those of a `part`."""
     labels = Labels(split_lists=inventory.take_split_lists())
-    labels.read_each(files, partial(_read_file, labels.problems))
+    labels.read_each(files, partial(_read_file, labels))
     return labels
 
 
-def _read_file(problems: list[Problem], file: Path) -> Iterator[Record]:
-    root = parse_xml(file)
+def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
+    root, problems = parse_xml(file), labels.problems
     if root.tag != "annotation":
         problems.append(Problem(file, "in no known label format, not read"))
         return
@@ -43,11 +46,15 @@ def _read_file(problems: list[Problem], file: Path) -> Iterator[Record]:
         name, difficult = item.findtext("name") or "", flag(item.findtext("difficult"))
         shapes = item.findall("bndbox") or item.findall("robndbox") or item.findall("polygon")
         if not shapes:
-            kind = "object with no box or polygon, left out"
-            problems.append(Problem(file, kind, name, item.sourceline))
+            problems.append(Problem(file, NO_BOX, name, item.sourceline))
+            record.boxless += (name,)
         score = score_of(item.findtext("confidence") or item.findtext("score"))
         for shape in shapes:
-            corners = _corners(shape, item, file)
+            try:
+                corners = _corners(shape, item, file)
+            except MultiboxError as error:
+                labels.add_error(file, error)
+                continue
             record.boxes.append(Box(name, corners, shape.sourceline, difficult, score=score))
     yield record
 
@@ -85,30 +92,42 @@ def write(dataset: Dataset, out: Path) -> None:
             (annotations / f"{stem}.xml").write_bytes(_document(sample, dataset.classes))
 
 
+def _whole_pixels(sample: Sample) -> Ints:
+    """VOC's scorers read whole numbers. A box keeps two pixels, so that its corners differ."""
+    low = np.minimum(sample.xyxy[:, :2].round(), np.array(sample.size) - 2).clip(0)
+    return np.hstack([low, np.maximum(sample.xyxy[:, 2:].round(), low + 2)]).astype(np.int64)
+
+
 def _document(sample: Sample, classes: Sequence[str]) -> bytes:
     width, height = map(str, sample.size)
     root = E.annotation(
         E.folder("JPEGImages"),
         E.filename(sample.name),
         E.size(E.width(width), E.height(height), E.depth("3")),
+        E.segmented("0"),
     )
-    rows = zip(sample.xyxy, sample.class_id, sample.difficult | sample.crowd, strict=True)
+    corners = _whole_pixels(sample) + np.array([1, 1, 0, 0])
+    rows = zip(corners, sample.class_id, sample.difficult | sample.crowd, strict=True)
     for box, class_id, difficult in rows:
-        if min(box[2:] - box[:2]) > 1:
-            values = map(short_number, box + (1, 1, 0, 0))  # noqa: RUF005
-            corners = E.bndbox(*map(E, CORNERS, values))
-            name = E.name(classes[class_id])
-            root.append(E.object(name, E.difficult(str(int(difficult))), corners))
+        root.append(
+            E.object(
+                E.name(classes[class_id]),
+                E.pose("Unspecified"),
+                E.truncated("0"),
+                E.difficult(str(int(difficult))),
+                E.bndbox(*map(E, CORNERS, map(str, box))),
+            )
+        )
     return bytes(etree.tostring(root, encoding="utf-8", pretty_print=True))
 
 
 def cannot_hold(dataset: Dataset) -> dict[str, int]:
     """What is lost, with counts."""
     samples = dataset.samples
-    thin = sum(int(((s.xyxy[:, 2:] - s.xyxy[:, :2]) <= 1).any(axis=1).sum()) for s in samples)
+    moved = sum(int((abs(_whole_pixels(s) - s.xyxy) > 0.01).any(axis=1).sum()) for s in samples)
     return {
         "crowds, which become difficult objects": sum(int(s.crowd.sum()) for s in samples),
-        "boxes of one pixel or less across, which are left out": thin,
+        "fractions of a pixel, so boxes are rounded": moved,
         **class_list(dataset),
         **coco_only(dataset),
     }

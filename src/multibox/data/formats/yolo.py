@@ -9,9 +9,10 @@ from typing import NamedTuple
 import yaml
 
 from multibox.core.errors import MultiboxError
-from multibox.data.dataset import Dataset, Problem
+from multibox.data.dataset import BROKEN, Dataset, Problem
 from multibox.data.formats import yolo_config
 from multibox.data.formats.writing import coco_only, no_flags, short_number
+from multibox.data.holdout import with_validation
 from multibox.data.inventory import Inventory, lying_under, suffix_of
 from multibox.data.labels import NO_CLASS_LIST, Box, Labels, Record, number
 from multibox.data.shapes import around, enclose
@@ -54,8 +55,8 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
     names = yolo_config.class_names(config, inventory, labels.problems)
 
     rows: list[_Row] = []
-    labels.read_each(files, partial(_read_file, names, rows))
-    _add_boxes(rows, config.has_keypoints, labels.problems)
+    labels.read_each(files, partial(_read_file, labels, names, rows))
+    _add_boxes(rows, config.has_keypoints, labels)
     if names is None and files:
         indices = {int(box.name) for record in labels.records for box in record.boxes}
         names = {index: str(index) for index in sorted(indices)}
@@ -108,48 +109,63 @@ def _cells(file: Path) -> Iterator[tuple[int, list[str]]]:
             yield line, cells
 
 
-def _read_file(names: dict[int, str] | None, rows: list[_Row], file: Path) -> Iterator[Record]:
+def _read_file(
+    labels: Labels, names: dict[int, str] | None, rows: list[_Row], file: Path
+) -> Iterator[Record]:
     record = Record(file, (file.stem,), normalised=True)
     for line, cells in _cells(file):
-        index, *values = (number(cell, file, line) for cell in cells)
-        if len(values) < 4:
-            raise MultiboxError(
-                f"{file}:{line}: expected a class index and 4 numbers, or a polygon"
-            )
-        if not index.is_integer() or index < 0 or (names is not None and index not in names):
-            known = f"one of the {len(names)} classes, which count from 0" if names else "an index"
-            raise MultiboxError(f"{file}:{line}: class {cells[0]} is not {known}")
-        if len(values) == 5:
-            _refuse_unknown_extra(values, file, line)
-        if any(abs(value) > LARGEST_FRACTION for value in values[:4]):
-            raise MultiboxError(
-                f"{file}:{line}: these look like pixels. YOLO values are fractions of the picture."
-            )
-        rows.append(_Row(record, line, names[int(index)] if names else str(int(index)), values))
+        try:
+            rows.append(_row(record, line, cells, names))
+        except MultiboxError as error:
+            labels.add_error(file, error)
     yield record
 
 
-def _add_boxes(rows: Sequence[_Row], has_keypoints: bool, problems: list[Problem]) -> None:
+def _row(record: Record, line: int, cells: list[str], names: dict[int, str] | None) -> _Row:
+    index, *values = (number(cell, record.file, line) for cell in cells)
+    if len(values) < 4:
+        cause = "expected a class index and 4 numbers, or a polygon"
+    elif not index.is_integer() or index < 0 or (names is not None and index not in names):
+        known = f"one of the {len(names)} classes, which count from 0" if names else "an index"
+        cause = f"class {cells[0]} is not {known}"
+    elif len(values) == 5 and values[0].is_integer() and max(values[1:]) <= LARGEST_FRACTION:
+        cause = (
+            "an extra whole number, perhaps a track id, comes before the box. Remove that column."
+        )
+    elif len(values) == 5 and values[4]:
+        cause = (
+            f"the extra value {values[4]:g} after the box may be an angle. Export rotated boxes as "
+            "polygons (YOLO OBB). If it is a score or an id, remove that column."
+        )
+    elif any(abs(value) > LARGEST_FRACTION for value in values[:4]):
+        cause = "these look like pixels. YOLO values are fractions of the picture."
+    else:
+        return _Row(record, line, names[int(index)] if names else str(int(index)), values)
+    raise MultiboxError(f"{record.file}:{line}: {cause}")
+
+
+def _add_boxes(rows: Sequence[_Row], has_keypoints: bool, labels: Labels) -> None:
     """Longer rows are polygons, unless all of them are a box with keypoints or with attributes."""
     long = [row.values for row in rows if len(row.values) > 5]
     keypoints = has_keypoints or all(map(_ends_in_keypoints, long))
     attributes = not keypoints and all(map(_ends_in_attributes, long))
     ignored: dict[Path, int] = {}
     for record, line, name, values in rows:
-        if len(values) == 5 or (len(values) > 5 and attributes):
+        if len(values) > 5 and attributes:
             ignored.setdefault(record.file, line)
         if len(values) <= 5 or keypoints or attributes:
             record.boxes.append(Box(name, around(*values[:4]), line))
         elif len(values) % 2 or any(abs(value) > LARGEST_FRACTION for value in values):
-            raise MultiboxError(
-                f"{record.file}:{line}: the extra values after the first 4 numbers make no "
-                "polygon. Remove them or, if they are keypoints, give kpt_shape in the YAML file."
+            cause = (
+                "the extra values after the first 4 numbers make no polygon. Remove them or, if "
+                "they are keypoints, give kpt_shape in the YAML file."
             )
+            labels.errors.append(Problem(record.file, BROKEN, cause, line))
         else:
             record.boxes.append(Box(name, enclose(values), line))
     kind = "extra values after the box, ignored"
-    detail = "taken for a score or attributes; export rotated boxes as polygons"
-    problems += [Problem(file, kind, detail, line) for file, line in ignored.items()]
+    detail = "taken for attributes; export rotated boxes as polygons"
+    labels.problems += [Problem(file, kind, detail, line) for file, line in ignored.items()]
 
 
 def _starts_with_box(values: Sequence[float]) -> bool:
@@ -166,23 +182,19 @@ def _ends_in_attributes(values: Sequence[float]) -> bool:
     return _starts_with_box(values) and all(value.is_integer() for value in values[4:])
 
 
-def _refuse_unknown_extra(values: Sequence[float], file: Path, line: int) -> None:
-    """A score or a whole number may follow a box. Nothing else can be ignored safely."""
-    if values[0].is_integer() and max(values[1:]) <= LARGEST_FRACTION:
-        raise MultiboxError(
-            f"{file}:{line}: an extra whole number, perhaps a track id, comes before the box. "
-            "Remove that column."
-        )
-    if not (0 <= values[4] <= 1 or values[4].is_integer()):
-        raise MultiboxError(
-            f"{file}:{line}: the extra value {values[4]:g} after the box may be an angle. Export "
-            "rotated boxes as polygons (YOLO OBB), or remove that column."
-        )
-
-
 def write(dataset: Dataset, out: Path) -> None:
-    """`data.yaml`, and `labels/<split>` beside `images/<split>`."""
-    config = {split: f"images/{split}" for split in dataset.splits}
+    """`data.yaml`, and `labels/<split>` beside `images/<split>`.
+
+    Ultralytics requires a `val`. Without one, two lists name the pictures that `train` would hold
+    back, and the rest.
+    """
+    config = {"train": None, "val": None} | {split: f"images/{split}" for split in dataset.splits}
+    if dataset.splits.get("train") and "val" not in dataset.splits:
+        config |= yolo_config.HOLDOUT_LISTS
+        held = with_validation(dataset).splits
+        for split, name in yolo_config.HOLDOUT_LISTS.items():
+            paths = (f"./images/train/{s.name}\n" for s in held.get(split, held["train"]))
+            (out / name).write_text("".join(paths), encoding="utf-8")
     text = yaml.safe_dump({**config, "names": dataset.classes}, allow_unicode=True, sort_keys=False)
     (out / "data.yaml").write_text(text, encoding="utf-8")
     for split, samples in dataset.splits.items():

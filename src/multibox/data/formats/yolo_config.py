@@ -22,6 +22,8 @@ _KEY = r"""(?:^\W{0,3}|[{,] *+["'])%s["']? *+:"""
 _SPLIT_PATHS = r"\A(?=.*?^train: *+[^\n/]*+/).*?^val(?:id)?:"
 SIGNATURE = rf"(?ms){_KEY % 'names'}|\A(?=.*?{_KEY % 'nc'}).*?{_KEY % 'train'}|{_SPLIT_PATHS}"
 CLASS_LISTS = ("classes.txt", "_darknet.labels", "labels.txt")
+HOLDOUT_LISTS = {"train": "not-held-back.txt", "val": "held-back.txt"}
+"""These split `images/train` for tools that need a `val`. multibox makes its own choice."""
 MAX_YAML_BYTES = 1 << 18
 MAX_PATHS = 1000
 MAX_CLASSES = 100_000
@@ -55,7 +57,10 @@ def read_config(file: Path) -> Config:
         raise MultiboxError(f"{file}: broken YAML ({reason})") from error
     if not isinstance(content, dict):
         raise MultiboxError(f"{file}: expected keys such as names, train and val")
-    return Config(file, {str(key).lower(): value for key, value in content.items()})
+    content = {str(key).lower(): value for key, value in content.items()}
+    if all(content.get(split) == name for split, name in HOLDOUT_LISTS.items()):
+        content |= {"train": "images/train", "val": ""}
+    return Config(file, content)
 
 
 def choose(files: Sequence[Path], inventory: Inventory) -> Config:
