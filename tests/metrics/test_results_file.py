@@ -114,7 +114,7 @@ def test_pictures_that_detect_never_saw_are_not_missed():
 def test_pictures_that_coco_results_omit_are_missed_and_it_is_said():
     scores = evaluate(yolo_set(9), detections=coco_list(range(3)))
     assert (scores.pictures, scores.voc_map) == (9, pytest.approx(1 / 3))
-    assert "6 others count as missed" in scores.warnings[-1] and "1.000" in scores.warnings[-1]
+    assert "only 3 of the 9" in scores.warnings[-1] and "1.000" in scores.warnings[-1]
 
 
 def test_results_cut_at_a_high_score_give_lower_bounds_and_no_verdict(cli):

@@ -86,7 +86,7 @@ def test_the_suspects_on_the_data_page(show):
     suspects = multibox.check(data, TINY_MODEL.with_suffix(".onnx"), out="out").suspects
     page = show("out/check.html")
     titles = page.locator("#suspects figcaption b").all_inner_texts()
-    assert titles == [f"{rank}. {each.sample.name}" for rank, each in enumerate(suspects, 1)]
+    assert titles == [f"{rank}. train/{each.sample.name}" for rank, each in enumerate(suspects, 1)]
     page.select_option("#suspects [data-filter]", "wrong-class")
     wrong = sum(each.kind == "wrong class" for each in suspects)
     assert page.locator("#suspects .mark:visible").count() == 2 * wrong > 0

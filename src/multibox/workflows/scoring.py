@@ -285,12 +285,12 @@ def _doubts(scores: Scores, results: Results, *, is_file: bool) -> list[str]:
             "Name the others with --classes."
         )
     listed = {s: each for s, each in results.found.items() if s.image not in results.unlisted}
-    if listed and (missed := sum(len(s.xyxy) > 0 for s in results.found if s not in listed)):
+    if listed and any(len(s.xyxy) for s in results.found if s not in listed):
         alone = mean_average_precision(curves(list(listed), list(listed.values())))[1]
         doubts.append(
             f"{results.name} covers only {len(listed):,} of the {len(results.found):,} pictures. "
-            f"Its format omits those with no detection, so the objects in {missed:,} others count "
-            f"as missed. If the detector never saw those, its voc_map is {alone:.3f} on the rest."
+            "Its format omits those with no detection, so the objects of the others count "
+            f"as missed. If the detector never saw those, its voc_map is {alone:.3f} without them."
         )
     points = scores.thresholds.per_class if scores.thresholds else {}
     if rare := [f"{n} ({p.objects})" for n, p in points.items() if p and p.objects < MIN_OBJECTS]:
