@@ -2,12 +2,11 @@ import threading
 from contextlib import ExitStack
 
 import pytest
-import uvicorn
 
 import multibox
 from multibox.serving.access import Access
 from multibox.serving.app import create_app
-from multibox.serving.server import listen
+from multibox.serving.server import Server, listen
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +22,7 @@ def start(detector):
         def run(access=None, detector=detector):
             listener = cleanup.enter_context(listen("127.0.0.1", 0))
             app = create_app(detector, access or Access())
-            server = uvicorn.Server(uvicorn.Config(app, log_config=None, ws="none"))
+            server = Server(app, lambda url: None)
             thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
             thread.start()
             cleanup.callback(thread.join, 10)

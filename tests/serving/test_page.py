@@ -1,6 +1,9 @@
+import io
+import itertools
 import os
 import shutil
 
+import numpy as np
 import pytest
 from helpers import exif
 from PIL import Image
@@ -60,7 +63,7 @@ def test_a_dropped_picture_gets_its_boxes_in_the_right_places(page, start, detec
     assert corners == pytest.approx(detector("turned.jpg").xyxy[0], abs=1)
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
-    with page.expect_request("**/detect?score=0.99"):
+    with page.expect_request("**/detect?*score=0.99"):
         page.get_by_role("slider").fill("0.99")
 
 
@@ -71,12 +74,71 @@ def test_the_webcam_gets_boxes_once_the_token_is_given(page, start):
         page.keyboard.press("Enter")
         expect(page.locator("#status")).to_have_text(status)
     page.get_by_text("Turn on the webcam").click()
-    expect(page.locator(".box").last).to_contain_text("person")
-    with page.expect_request("**/detect"):
+    expect(page.locator("#labels")).to_contain_text("person")
+    with page.expect_request("**/detect*"):
         stream = page.evaluate_handle("document.querySelector('video').srcObject")
     page.get_by_text("Turn off the webcam").click()
     expect(page.locator("#frame")).to_be_hidden()
     assert not stream.evaluate("stream => stream.active")
+
+
+@pytest.mark.parametrize("kind", ["WEBP", "TIFF"])
+def test_the_picture_is_shown_as_the_server_decoded_it(page, start, kind):
+    upright = Image.new("RGB", (60, 40), "blue")
+    upright.paste("red", (0, 0, 30, 20))
+    upright.rotate(90, expand=True).save(file := io.BytesIO(), kind, exif=exif(6))
+    page.goto(f"http://127.0.0.1:{start()}")
+    page.evaluate(DROP, ["turned", list(file.getvalue())])
+    expect(page.locator("#status")).to_contain_text("Found")
+    shown = Image.open(io.BytesIO(page.locator("#picture").screenshot())).convert("RGB")
+    assert shown.width / shown.height == pytest.approx(1.5, abs=0.02)
+    quarters = [np.asarray(each.resize((2, 2), Image.NEAREST), int) for each in (shown, upright)]
+    np.testing.assert_allclose(*quarters, atol=20)
+
+
+def test_labels_stay_whole_and_apart(page, start):
+    corners = [[0, 0, 90, 90], [2, 2, 92, 92], [4, 3, 90, 95], [97, 96, 100, 100]]
+    found = [{"class": "traffic light", "confidence": 0.5, "xyxy": xyxy} for xyxy in corners]
+    made_up = {"width": 100, "height": 100, "detections": found + found[:1] * 9}
+    page.route("**/detect*", lambda route: route.fulfill(json=route.fetch().json() | made_up))
+    page.goto(f"http://127.0.0.1:{start()}")
+    page.wait_for_selector("#model:not(:empty)")
+    page.evaluate(DROP, ["a.jpg", list(SAMPLE_PHOTO.read_bytes())])
+    expect(page.locator("#status")).to_contain_text("13 traffic light")
+    frame = page.locator("#frame").bounding_box()
+    labels = [label.bounding_box() for label in page.locator(".label:visible").all()]
+    assert len(labels) >= 4
+    sides = [("x", "width"), ("y", "height")]
+    for label, (at, size) in itertools.product(labels, sides):
+        assert frame[at] <= label[at] <= frame[at] + frame[size] - label[size] + 1
+    for a, b in itertools.combinations(labels, 2):
+        assert any(abs(a[at] - b[at]) >= a[size] - 1 for at, size in sides)
+
+
+def test_the_page_follows_a_server_that_was_restarted(page, start):
+    page.clock.install()
+    page.goto(f"http://127.0.0.1:{start()}")
+    expect(page.locator("#model")).to_contain_text("lite")
+    health = {"status": "ok", "model": "lite", "name": "cells", "classes": ["a"], "score": 0.3}
+    page.route("**/health", lambda route: route.fulfill(json=health))
+    page.clock.fast_forward(3000)
+    expect(page.locator("#model")).to_have_text("cells: a.")
+    health = {"status": "ok"}
+    page.clock.fast_forward(3000)
+    expect(page.get_by_label("token")).to_be_visible()
+    expect(page.locator("#model")).to_be_empty()
+
+
+def test_a_hung_server_or_an_unplugged_webcam_leaves_no_boxes(page, start):
+    page.goto(f"http://127.0.0.1:{start()}")
+    page.get_by_text("Turn on the webcam").click()
+    expect(page.locator("#labels")).to_contain_text("person")
+    page.route("**/detect*", lambda route: None)
+    expect(page.locator("#status")).to_contain_text("Waiting for the server")
+    expect(page.locator(".box, .label")).to_have_count(0)
+    page.evaluate("video.srcObject.getTracks()[0].dispatchEvent(new Event('ended'))")
+    expect(page.locator("#status")).to_contain_text("disconnected")
+    expect(page.locator("#frame")).to_be_hidden()
 
 
 def test_the_api_docs_need_no_other_site(page, start):

@@ -8,7 +8,7 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from contextlib import closing
+from contextlib import ExitStack, closing
 from http.client import HTTPConnection
 
 import numpy as np
@@ -19,10 +19,12 @@ from PIL import Image
 import multibox
 from multibox.core.detections import PaddedDetections
 from multibox.model.locate import SAMPLE_PHOTO
-from multibox.serving import uploads, workers
+from multibox.serving import server, uploads, workers
 from multibox.serving.access import Access
 
 PHOTO = SAMPLE_PHOTO.read_bytes()
+HEALTH = b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n"
+POST = b"POST /detect HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n"
 FORM = {"Content-Type": "multipart/form-data; boundary=cut"}
 
 
@@ -61,7 +63,7 @@ def test_a_body_or_a_form_gives_the_json_of_detect(start, cli):
 def test_health_and_openapi_describe_the_server(start, detector):
     port = start()
     assert ask(port, path="/health")[1]["classes"] == list(detector.classes)
-    document, answer = ask(port, path="/openapi.json")[1], ask(port, PHOTO)[1]
+    document, answer = ask(port, path="/openapi.json")[1], ask(port, PHOTO, "/detect?preview=1")[1]
     assert {"413", "503"} <= document["paths"]["/detect"]["post"]["responses"].keys()
     schemas = document["components"]["schemas"]
     assert list(schemas["Result"]["properties"]) == list(answer)
@@ -82,6 +84,20 @@ def test_bad_requests_are_told_why(start):
         code, answer = ask(port, body, path, headers)
         assert code == status
         assert message in answer["detail"]
+
+
+def test_a_setting_is_honoured_or_refused(start):
+    port, file = start(), ('; filename="a.jpg"', PHOTO)
+    strict = form(("", b"1"), file).replace(b'"any"', b'"score"', 1)
+    assert ask(port, form(file), headers=FORM)[1]["detections"]
+    assert ask(port, strict, headers=FORM)[1]["detections"] == []
+    for body, path, message in [
+        (strict, "/detect?score=0.5", "give score once"),
+        (form(("", b"1"), file), "/detect", "'any' is not understood"),
+        (form(file), "/detect?conf=0.5", "'conf' is not understood"),
+    ]:
+        status, answer = ask(port, body, path, FORM)
+        assert status == 422 and message in answer["detail"]
 
 
 def test_a_path_or_url_in_a_request_is_not_opened(start):
@@ -118,16 +134,44 @@ def test_a_stalled_upload_gives_up_its_place(start, monkeypatch):
     assert ask(port, PHOTO)[0] == 200
 
 
+def connect(port, words=b""):
+    client = socket.create_connection(("127.0.0.1", port), timeout=30)
+    client.sendall(words)
+    return client
+
+
+@pytest.mark.parametrize("words", [b"", b"GET /hea", HEALTH + b"GET /hea"])
+def test_a_connection_with_no_request_is_closed(start, monkeypatch, words):
+    monkeypatch.setattr(server, "HEADER_SECONDS", 0.5)
+    with connect(start(), words) as client:
+        assert client.makefile("rb").read().count(b"200 OK") == words.count(HEALTH)
+
+
+def test_the_oldest_silent_connections_give_way_to_new_ones(start, monkeypatch):
+    monkeypatch.setattr(server, "HEADER_SECONDS", 600)
+    monkeypatch.setattr(server, "MAX_CONNECTIONS", 4)
+    port = start()
+    with ExitStack() as stack:
+        uploading = stack.enter_context(connect(port, POST % len(PHOTO)))
+        assert ask(port, path="/health")[0] == 200
+        silent = [stack.enter_context(connect(port)) for _ in range(10)]
+        assert [client.recv(1) for client in silent[:7]] == [b""] * 7
+        assert ask(port, path="/health")[0] == 200
+        uploading.sendall(PHOTO)
+        assert b"200 OK" in uploading.recv(100)
+
+
 class Gated:
     """A runtime that waits to be let through. It scores a picture by its first pixel."""
 
     name, batch = "gated", 4
 
     def __init__(self, manifest):
-        self.manifest, self.gate = manifest, threading.Event()
+        self.manifest, self.gate, self.seen = manifest, threading.Event(), 0
 
     def run(self, pixels, min_score):
         assert self.gate.wait(30)
+        self.seen += len(pixels)
         ones = np.ones((len(pixels), 1), int)
         scores = pixels[:, 0, 0, :1] / 100
         return PaddedDetections(ones[..., None] * [0.0, 0, 1, 1], scores, 0 * ones, ones[:, 0])
@@ -155,6 +199,20 @@ def test_a_full_queue_gives_503_and_each_waiting_request_its_own_answer(
             assert (status, answer["width"]) == (200, grey)
             scores = [found["confidence"] for found in answer["detections"]]
             assert scores == pytest.approx([grey / 100] if grey % 3 else [], abs=0.005)
+
+
+def test_the_pictures_of_clients_that_hung_up_are_dropped(start, detector, caplog):
+    runtime = Gated(detector.manifest)
+    runtime.batch = 1
+    port = start(detector=multibox.Detector(runtime))
+    for _ in range(20):
+        with connect(port, POST % len(PHOTO) + PHOTO) as client:
+            client.shutdown(socket.SHUT_WR)
+            assert client.recv(1) == b""
+    runtime.gate.set()
+    assert ask(port, PHOTO)[0] == 200
+    assert runtime.seen <= 3  # With the one that was running, and the last to leave.
+    assert not caplog.records
 
 
 def test_loopback_refuses_foreign_hosts_and_origins(start):
@@ -203,14 +261,14 @@ def test_a_taken_port_and_a_missing_extra_name_their_cures(cli, start, monkeypat
 
 def test_sigterm_lets_an_accepted_request_finish():
     command = [sys.executable, "-m", "multibox", "serve", "--port", "0"]
-    server = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
     try:
-        port = int(re.search(r"//127\.0\.0\.1:(\d+)", server.stdout.readline())[1])
+        port = int(re.search(r"//127\.0\.0\.1:(\d+)", process.stdout.readline())[1])
 
         def body():
             yield PHOTO[:100]
             assert ask(port, path="/health")[0] == 200
-            server.send_signal(signal.SIGTERM)
+            process.send_signal(signal.SIGTERM)
             with pytest.raises(ConnectionError):
                 while True:
                     ask(port, path="/health")
@@ -219,7 +277,7 @@ def test_sigterm_lets_an_accepted_request_finish():
         status, answer = ask(port, body())
         assert status == 200
         assert "person" in [found["class"] for found in answer["detections"]]
-        assert server.communicate(timeout=30) == ("", "")
-        assert server.returncode == 0
+        assert process.communicate(timeout=30) == ("", "")
+        assert process.returncode == 0
     finally:
-        server.kill()
+        process.kill()

@@ -23,13 +23,15 @@ class Result(BaseModel):
     width: int
     height: int
     detections: list[Detection]
+    preview: str | None = Field(None, description="If asked for, a `data:` URL of a JPEG.")
 
 
 class Health(BaseModel):
     """If the server has a token, only a request with it is told of the model."""
 
     status: Literal["ok"]
-    model: str | None = None
+    model: str | None = Field(None, description="The design.")
+    name: str | None = Field(None, description="The model's name, run folder or file.")
     classes: list[str] | None = None
     score: float | None = Field(None, description="The default threshold.")
 
@@ -56,7 +58,7 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
         403: "A loopback server was sent a foreign Host or Origin header.",
         408: f"The body took over {UPLOAD_SECONDS} seconds to arrive.",
         413: f"Over {MAX_BODY_BYTES / 1e6:g} MB or {MAX_PIXELS / 1e6:g} million pixels.",
-        422: "The score is malformed or names an unknown class.",
+        422: "A setting is unknown, or the score is malformed or names an unknown class.",
         503: f"{MAX_REQUESTS} requests are in the queue.",
     }.items()
 }

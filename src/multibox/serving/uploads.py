@@ -1,14 +1,16 @@
 """Takes a picture's bytes from a request, within limits of size and time."""
 
 import asyncio
+from collections.abc import Awaitable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+T = TypeVar("T")
 MAX_BODY_BYTES = 25_000_000
 UPLOAD_SECONDS = 30
 """A request holds a place in the queue while it arrives, so it may not take for ever."""
@@ -17,10 +19,11 @@ UNNAMED = "upload"
 
 
 class Upload(NamedTuple):
-    """`name` is only ever text for the answer."""
+    """`name` is only ever text for the answer. `fields` are a form's other parts."""
 
     name: str
     content: bytes
+    fields: list[tuple[str, str]]
 
 
 async def read_upload(request: Request) -> Upload:
@@ -44,12 +47,31 @@ async def read_upload(request: Request) -> Upload:
 
 async def _parse(request: Request) -> Upload:
     if not request.headers.get("content-type", "").lower().startswith("multipart/form-data"):
-        return Upload(UNNAMED, await request.body())
+        return Upload(UNNAMED, await request.body(), [])
     async with request.form(max_files=1, max_fields=16) as form:
+        fields = [(key, value) for key, value in form.multi_items() if isinstance(value, str)]
         for _, value in form.multi_items():
             if isinstance(value, UploadFile):
-                return Upload(value.filename or UNNAMED, await value.read())
+                return Upload(value.filename or UNNAMED, await value.read(), fields)
     raise HTTPException(400, "the form holds no file. With curl, write -F file=@picture.jpg")
+
+
+async def unless_hung_up(request: Request, work: Awaitable[T]) -> T:
+    """Await `work`, but cancel it if the client leaves. The request's body must have been read."""
+
+    async def hang_up() -> None:
+        while (await request.receive())["type"] != "http.disconnect":
+            pass
+
+    working, watching = asyncio.ensure_future(work), asyncio.ensure_future(hang_up())
+    try:
+        await asyncio.wait([working, watching], return_when=asyncio.FIRST_COMPLETED)
+        if not working.done():
+            raise HTTPException(408, "the client hung up")
+        return working.result()
+    finally:
+        working.cancel()
+        watching.cancel()
 
 
 def _check_length(length: int) -> None:

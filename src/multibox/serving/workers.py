@@ -1,6 +1,8 @@
 """Runs the detector for many requests: decoding on several threads, and the network on one."""
 
 import asyncio
+import base64
+import io
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,12 +15,13 @@ from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
 from multibox.inference.detector import Detector, Prepared
-from multibox.media.images import TooManyPixelsError, read_header
+from multibox.media.images import TooManyPixelsError, read_header, read_picture
 from multibox.serving.uploads import UNNAMED
 
 MAX_PIXELS = 64_000_000
 MAX_REQUESTS = 64
 """How many requests may be arriving, waiting or running at once."""
+PREVIEW_SIDE = 1600
 
 
 class _Job(NamedTuple):
@@ -49,14 +52,20 @@ class Workers:
             self._requests -= 1
 
     async def detect(self, content: bytes, score: str | None) -> tuple[Size, Detections]:
-        """The upright size of the picture in a file's bytes, and what is in it."""
+        """The upright size of the picture in a file's bytes, and what is in it.
+
+        If the call is cancelled, whatever has not yet begun is dropped.
+        """
         async with self._decoded:
             prepared = await asyncio.wrap_future(self._decoders.submit(self._decode, content))
             job = _Job(prepared, score, Future())
-            job.found.set_running_or_notify_cancel()  # It can no longer be cancelled.
             self._jobs.append(job)
             self._network.submit(self._run_batch)
             return prepared.size, await asyncio.wrap_future(job.found)
+
+    async def preview(self, content: bytes) -> str:
+        """A picture that `detect` has accepted, as it was decoded, in a `data:` URL of a JPEG."""
+        return await asyncio.wrap_future(self._decoders.submit(_preview, content))
 
     def close(self) -> None:
         """End the threads."""
@@ -81,7 +90,8 @@ class Workers:
         while self._jobs and len(batch) < self._detector.batch:
             if batch and self._jobs[0].score != batch[0].score:
                 break
-            batch.append(self._jobs.popleft())
+            if (job := self._jobs.popleft()).found.set_running_or_notify_cancel():
+                batch.append(job)
         if not batch:
             return
         try:
@@ -92,3 +102,10 @@ class Workers:
         else:
             for job, found in zip(batch, results, strict=True):
                 job.found.set_result(found)
+
+
+def _preview(content: bytes) -> str:
+    image = read_picture(content, (PREVIEW_SIDE // 2, PREVIEW_SIDE // 2), name=UNNAMED).image
+    image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
+    image.save(file := io.BytesIO(), "JPEG", quality=90)
+    return f"data:image/jpeg;base64,{base64.b64encode(file.getvalue()).decode()}"

@@ -31,9 +31,9 @@ def serve(
 
         from multibox.serving.access import Access
         from multibox.serving.app import create_app
-        from multibox.serving.server import listen, run
+        from multibox.serving.server import Server, listen
 
     access = Access(host, token)
     app = create_app(detector or Detector(), access)
     with listen(host, port) as listener:
-        run(app, listener, on_ready or (lambda url: log.info("Serving at %s", url)))
+        Server(app, on_ready or (lambda url: log.info("Serving at %s", url))).run([listener])
