@@ -1,4 +1,4 @@
-"""Per-class non-maximum suppression, for a whole batch at once (the paper's section 3.7)."""
+"""Per-class non-maximum suppression (the paper's section 3.7)."""
 
 import torch
 from torch import Tensor
@@ -23,33 +23,37 @@ def candidates(scores: Tensor, spec: NMSSpec) -> Tensor:
 def non_max_suppression(boxes: Tensor, scores: Tensor, spec: NMSSpec) -> PaddedDetections[Tensor]:
     """From `[batch, boxes, 4]` corners and `[batch, boxes, classes]` scores.
 
-    A lower score suppresses no higher one. So once a picture's best candidates leave
-    `max_detections` boxes, its others cannot change the result, and are not compared.
+    Each image gets a call of its own. Given a whole batch, torchvision would leave its one GPU
+    kernel for a Python loop over every image and class.
     """
-    passed, tried = (scores > spec.min_score).sum((1, 2)), GROWTH * spec.max_detections
-    while tried < passed.max():
-        lowest = scores.flatten(1).topk(tried, sorted=False).values.amin(1)
-        kept = _suppress(boxes, scores.masked_fill(scores < lowest[:, None, None], 0), spec)
-        if ((kept.counts == spec.max_detections) | (passed <= tried)).all():
-            return kept
-        tried *= GROWTH
-    return _suppress(boxes, scores, spec)
+    images = zip(boxes, scores, candidates(scores, spec), strict=True)
+    kept = [_suppress(*image, spec) for image in images]
+    counts = [len(corners) for corners, _, _ in kept]
+
+    def padded(field: tuple[Tensor, ...]) -> Tensor:
+        table = field[0].new_zeros(len(field), spec.max_detections, *field[0].shape[1:])
+        for row, values in zip(table, field, strict=True):
+            row[: len(values)] = values
+        return table
+
+    corners, confidence, class_id = map(padded, zip(*kept, strict=True))
+    return PaddedDetections(corners, confidence, class_id, class_id.new_tensor(counts))
 
 
-def _suppress(boxes: Tensor, scores: Tensor, spec: NMSSpec) -> PaddedDetections[Tensor]:
-    batch, _, classes = scores.shape
-    image, box, class_id = candidates(scores, spec).nonzero(as_tuple=True)
-    corners, score = boxes[image, box], scores[image, box, class_id]
-    keep = batched_nms(corners, score, image * classes + class_id, spec.iou)
+def _suppress(
+    boxes: Tensor, scores: Tensor, passed: Tensor, spec: NMSSpec
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The corners, scores and classes that are kept in one image, the best first.
 
-    keep = keep[image[keep].argsort(stable=True)]
-    counts = torch.bincount(image[keep], minlength=batch)
-    rank = torch.arange(len(keep), device=keep.device) - (counts.cumsum(0) - counts)[image[keep]]
-    keep, rank = keep[rank < spec.max_detections], rank[rank < spec.max_detections]
-
-    def padded(values: Tensor) -> Tensor:
-        table = values.new_zeros(batch, spec.max_detections, *values.shape[1:])
-        return table.index_put_((image[keep], rank), values[keep])
-
-    counts = counts.clamp(max=spec.max_detections)
-    return PaddedDetections(padded(corners), padded(score), padded(class_id), counts)
+    A lower score suppresses no higher one. So once the best candidates leave `max_detections`
+    boxes, the others cannot change the result, and are not compared.
+    """
+    box, class_id = passed.nonzero(as_tuple=True)
+    score, tried = scores[box, class_id], spec.max_detections
+    while True:
+        tried = min(GROWTH * tried, len(score))
+        best = score.topk(tried, sorted=False).indices.sort().values
+        keep = best[batched_nms(boxes[box[best]], score[best], class_id[best], spec.iou)]
+        if len(keep) >= spec.max_detections or tried == len(score):
+            keep = keep[: spec.max_detections]
+            return boxes[box[keep]], score[keep], class_id[keep]

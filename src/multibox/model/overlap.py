@@ -11,6 +11,18 @@ def corners(centre: Tensor, size: Tensor) -> Tensor:
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
     """The Jaccard overlap of two `[..., 4]`. Add axes to compare all pairs."""
+    return torch.div(*_intersection_and_union(a, b))
+
+
+def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
+    """IoU, less the share of the smallest enclosing box that neither covers (Rezatofighi, 2019)."""
+    intersection, union = _intersection_and_union(a, b)
+    sides = torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
+    hull = (sides[..., 0] * sides[..., 1]).clamp(min=1e-12)
+    return intersection / union - (hull - union) / hull
+
+
+def _intersection_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
     # One coordinate at a time: reducing over a last axis of length 2 is several times slower.
     ax0, ay0, ax1, ay1 = a.movedim(-1, 0).contiguous()
     bx0, by0, bx1, by1 = b.movedim(-1, 0).contiguous()
@@ -18,7 +30,7 @@ def iou(a: Tensor, b: Tensor) -> Tensor:
     height = (torch.minimum(ay1, by1) - torch.maximum(ay0, by0)).clamp(min=0)
     shared = width * height
     union = (ax1 - ax0) * (ay1 - ay0) + (bx1 - bx0) * (by1 - by0) - shared
-    return torch.div(shared, union.clamp(min=1e-12))
+    return shared, union.clamp(min=1e-12)
 
 
 def covers(boxes: Tensor, points: Tensor) -> Tensor:

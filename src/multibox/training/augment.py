@@ -1,7 +1,8 @@
 """Data augmentation (the paper's sections 2.2 and 3.6), on whole batches and on any device.
 
 Zoom-out, patch, mirror and resize come down to one window per picture and one `grid_sample`.
-Random numbers come from torch's global generator, which the loop seeds for each step.
+Only the pixels are on the device. Boxes and random numbers stay on the CPU, so that nothing waits
+for a GPU. The numbers come from torch's global generator, which the loop seeds for each step.
 """
 
 import math
@@ -15,7 +16,7 @@ from multibox.core.spec import Size
 from multibox.model.designs import IMAGENET_MEAN
 from multibox.model.overlap import covers, iou
 from multibox.training.recipe import Augmentation
-from multibox.training.targets import Targets
+from multibox.training.targets import Targets, to_device
 
 PATCH_TRIALS = 50
 OVERSAMPLING = 1.4
@@ -88,14 +89,14 @@ def resample(images: Tensor, windows: Tensor, mirror: Tensor, size: Size) -> Ten
     """Each window's pixels at `size`. Beyond the picture lies the mean colour. Spoils `images`."""
 
     def axis(start: Tensor, end: Tensor, cells: int) -> Tensor:
-        centres = (torch.arange(cells, device=start.device) + 0.5) / cells
-        return 2 * torch.lerp(start[:, None], end[:, None], centres) - 1
+        centres = (torch.arange(cells) + 0.5) / cells
+        return to_device(2 * torch.lerp(start[:, None], end[:, None], centres) - 1, images.device)
 
     x0, y0, x1, y1 = windows.unbind(-1)
     x = axis(torch.where(mirror, x1, x0), torch.where(mirror, x0, x1), size[0])
     y = axis(y0, y1, size[1])
     grid = torch.stack(torch.broadcast_tensors(x[:, None], y[:, :, None]), dim=-1)
-    mean = images.new_tensor(IMAGENET_MEAN)[:, None, None]
+    mean = to_device(torch.tensor(IMAGENET_MEAN), images.device)[:, None, None]
     return functional.grid_sample(images.sub_(mean), grid, align_corners=False).add_(mean)
 
 
@@ -103,14 +104,14 @@ def jitter_colour(images: Tensor) -> Tensor:
     """Brightness, contrast, saturation and hue, each half of the time, as one affine map."""
     draw = (2 * _uniform(images, 4, 1, 1) - 1) * (_uniform(images, 4, 1, 1) < 0.5)
     brightness, contrast, saturation, hue = draw.unbind(1)
-    grey = images.new_full((3, 3), 1 / 3)
-    chroma = torch.eye(3, device=images.device) - grey
-    quarter_turn = images.new_tensor([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
+    grey = torch.full((3, 3), 1 / 3)
+    chroma = torch.eye(3) - grey
+    quarter_turn = torch.tensor([[0, -1, 1], [1, 0, -1], [-1, 1, 0]]) / math.sqrt(3)
     angle = math.radians(18) * hue
     turned = angle.cos() * chroma + angle.sin() * quarter_turn
     gain = 1 + contrast / 2
-    matrix = gain * (grey + (1 + saturation / 2) * turned)
-    offset = 32 * brightness + 128 * (1 - gain)
+    matrix = to_device(gain * (grey + (1 + saturation / 2) * turned), images.device)
+    offset = to_device(32 * brightness + 128 * (1 - gain), images.device)
     return matrix.bmm(images.flatten(2)).add_(offset).clamp_(0, 255).view_as(images)
 
 
@@ -122,10 +123,10 @@ def mosaic(images: Tensor, targets: Targets, share: float) -> tuple[Tensor, Targ
     batch, _, height, width = images.shape
     count = round(share * batch)
     # Rolled, so that the pictures that are replaced still appear in a grid.
-    sources = (torch.arange(count)[:, None] + count * torch.arange(4)).to(images.device) % batch
-    tiles = images[sources].unflatten(1, (2, 2)).permute(0, 3, 1, 4, 2, 5)
+    sources = (torch.arange(count)[:, None] + count * torch.arange(4)) % batch
+    tiles = images[to_device(sources, images.device)].unflatten(1, (2, 2)).permute(0, 3, 1, 4, 2, 5)
     grids = functional.avg_pool2d(tiles.reshape(count, 3, 2 * height, 2 * width), 2)
-    shift = images.new_tensor([[0, 0], [1, 0], [0, 1], [1, 1]]).tile(2)[:, None]
+    shift = torch.tensor([[0, 0], [1, 0], [0, 1], [1, 1]]).tile(2)[:, None]
     tiled = targets.with_objects(field[sources] for field in targets.objects)
     tiled = tiled._replace(boxes=(tiled.boxes + shift) / 2)
     targets = targets.with_objects(
@@ -139,7 +140,7 @@ def mosaic(images: Tensor, targets: Targets, share: float) -> tuple[Tensor, Targ
 
 
 def _uniform(batch: Tensor, *shape: int) -> Tensor:
-    return torch.rand(len(batch), *shape, device=batch.device)
+    return torch.rand(len(batch), *shape)
 
 
 def _centres(boxes: Tensor) -> Tensor:

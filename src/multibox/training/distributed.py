@@ -9,6 +9,7 @@ from typing import Any, TypeVar, cast
 
 import torch
 from torch import distributed, nn
+from torch.backends import cudnn
 
 from multibox.core.errors import MultiboxError
 from multibox.core.progress import log
@@ -39,8 +40,12 @@ class World:
     @property
     def threads(self) -> int:
         """This process's share of them, for decoding pictures."""
-        neighbours = int(os.environ.get("LOCAL_WORLD_SIZE", self.size)) if self.size > 1 else 1
-        return max(self.machine_threads // neighbours, 1)
+        return max(self.machine_threads // self.local_size, 1)
+
+    @property
+    def local_size(self) -> int:
+        """How many of the processes are on this machine."""
+        return int(os.environ.get("LOCAL_WORLD_SIZE", self.size)) if self.size > 1 else 1
 
     def shard(self, items: Sequence[T]) -> Sequence[T]:
         """This process's part. The parts do not overlap, and nothing is repeated to even them."""
@@ -89,11 +94,13 @@ class World:
 def join_world(device: torch.device) -> Iterator[World]:
     """Join the other processes, if `torchrun` started any. Only the main one logs meanwhile.
 
-    Training seeds torch's random numbers, so their state is put back at the end.
+    Training seeds torch's random numbers and lets cuDNN time its kernels. Both are undone after.
     """
     with ExitStack() as stack:
         gpus, kind = ([], "cuda") if device.type == "cpu" else ([device], device.type)
         stack.enter_context(torch.random.fork_rng(gpus, device_type=kind))
+        stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
+        cudnn.benchmark = True
         if int(os.environ.get("WORLD_SIZE", "1")) == 1:
             yield World(device)
             return

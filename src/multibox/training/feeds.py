@@ -35,7 +35,8 @@ class PictureFeed:
         self._dataset, self._state, self._world = dataset, state, world
         spec, mine = state.spec, world.shard(dataset.splits["train"])
         size = stored_size(spec.size, len(mine), cache_bytes)
-        self._loader = Loader(mine, size, cache_bytes, spec.antialias, world.threads)
+        pin = world.device.type == "cuda"
+        self._loader = Loader(mine, size, cache_bytes, spec.antialias, world.threads, pin)
 
     def batches(self) -> Iterator[Batch]:
         """Without end, from the run's current step on."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain, islice, tee
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +18,6 @@ from multibox.media.images import read_picture
 from multibox.media.resize import stretch
 from multibox.training.targets import Targets, pad_targets
 
-PICTURES_AHEAD = 64
 DETAIL = 1.25
 """Pictures are kept this much larger than the input where all fit, so that patches stay sharp."""
 
@@ -31,7 +29,10 @@ def stored_size(size: Size, pictures: int, cache_bytes: int) -> Size:
 
 
 class Loader:
-    """Gives pictures at one size. It keeps the first that it decodes, up to `cache_bytes`."""
+    """Gives pictures at one size. It keeps the first that it decodes, up to `cache_bytes`.
+
+    Each thread makes a whole batch. With `pin`, it does so in memory that a GPU can copy from.
+    """
 
     def __init__(
         self,
@@ -40,10 +41,11 @@ class Loader:
         cache_bytes: int,
         antialias: bool = True,
         threads: int = 1,
+        pin: bool = False,
     ) -> None:
         self.samples = samples
         self.unreadable: set[int] = set()
-        self._size, self._antialias, self._threads = size, antialias, threads
+        self._size, self._antialias, self._threads, self._pin = size, antialias, threads, pin
         room = min(len(samples), cache_bytes // (size[0] * size[1] * 3))
         self._cache = np.empty((room, size[1], size[0], 3), np.uint8)
         self._slots: dict[int, int] = {}
@@ -54,12 +56,7 @@ class Loader:
 
         A picture that can no longer be read comes as a blank one, and joins `unreadable`.
         """
-        batches, upcoming = tee(indices)
-        wanted = chain.from_iterable(upcoming)
-        pictures = map_ahead(self._pixels, wanted, self._threads, PICTURES_AHEAD)
-        for batch in batches:
-            pixels = torch.from_numpy(np.stack(list(islice(pictures, len(batch)))))
-            yield pixels.permute(0, 3, 1, 2), list(batch)
+        return map_ahead(self._batch, indices, self._threads, ahead=self._threads)
 
     def targets(self, indices: Sequence[int], classes: int) -> Targets:
         """The objects of a batch. An unreadable picture has none, and teaches no background."""
@@ -67,6 +64,12 @@ class Loader:
         blank = replace(empty, unlabelled=tuple(range(classes)))
         usable = [blank if i in self.unreadable else self.samples[i] for i in indices]
         return pad_targets(usable, classes)
+
+    def _batch(self, indices: Sequence[int]) -> tuple[Tensor, list[int]]:
+        shape = len(indices), self._size[1], self._size[0], 3
+        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self._pin)
+        np.stack([self._pixels(index) for index in indices], out=pixels.numpy())
+        return pixels.permute(0, 3, 1, 2), list(indices)
 
     def _pixels(self, index: int) -> Pixels:
         if index in self._slots:

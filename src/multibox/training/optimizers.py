@@ -1,6 +1,6 @@
 """The optimisers that a recipe names."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
@@ -26,28 +26,54 @@ class Muon(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
-        """One update."""
+        """Update all the weights of a group at once, which a GPU does in few kernels."""
         for group in self.param_groups:
-            for weight in (w for w in group["params"] if w.grad is not None):
-                state = self.state[weight]
-                if not state:
-                    state["momentum"] = torch.zeros_like(weight)
-                momentum = state["momentum"].lerp_(weight.grad, 1 - self.MOMENTUM)
-                matrix = weight.grad.lerp(momentum, self.MOMENTUM).flatten(1)
-                rate = 0.2 * max(matrix.shape) ** 0.5 * group["lr"]
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.sub_(orthogonalise(matrix).reshape(weight.shape), alpha=rate)
+            if not (weights := [w for w in group["params"] if w.grad is not None]):
+                continue
+            for weight in weights:
+                if not self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(weight)
+            gradients = [weight.grad for weight in weights]
+            momenta = [self.state[weight]["momentum"] for weight in weights]
+            torch._foreach_lerp_(momenta, gradients, 1 - self.MOMENTUM)
+            nesterov = torch._foreach_lerp(gradients, momenta, self.MOMENTUM)
+            updates = orthogonalise([each.flatten(1) for each in nesterov])
+            torch._foreach_mul_(updates, [0.2 * max(each.shape) ** 0.5 for each in updates])
+            torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            shaped = [each.view_as(w) for each, w in zip(updates, weights, strict=True)]
+            torch._foreach_sub_(weights, shaped, alpha=group["lr"])
 
 
-def orthogonalise(matrix: Tensor) -> Tensor:
-    """Push the singular values towards 1, with five Newton-Schulz steps."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return orthogonalise(matrix.T).T
-    x: Tensor = matrix / (matrix.norm() + 1e-7)
-    for _ in range(5):
-        gram = x @ x.T
-        x = torch.addmm(x, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
-    return x
+def orthogonalise(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Push each matrix's singular values towards 1, with five Newton-Schulz steps.
+
+    A step multiplies `x` by a polynomial in its Gram matrix `x @ x.T`. So all five can be worked
+    out on the Gram matrices, which are smaller, and those of one size make a batch.
+    """
+    grams = [x @ x.T if x.shape[0] <= x.shape[1] else x.T @ x for x in matrices]
+    factors: dict[int, Tensor] = {}
+    for side in {len(gram) for gram in grams}:
+        batch = [index for index, gram in enumerate(grams) if len(gram) == side]
+        factors |= zip(batch, _newton_schulz(torch.stack([grams[i] for i in batch])), strict=True)
+    return [
+        factors[index] @ x if x.shape[0] <= x.shape[1] else x @ factors[index]
+        for index, x in enumerate(matrices)
+    ]
+
+
+def _newton_schulz(grams: Tensor) -> Tensor:
+    """For `[batch, n, n]` Gram matrices, the factors that orthogonalise their matrices."""
+    identity = torch.eye(grams.shape[1], device=grams.device)
+    norms = grams.diagonal(dim1=1, dim2=2).sum(dim=1).sqrt()[:, None, None] + 1e-7
+    factor, grams = identity / norms, grams / norms.square()
+    for step in range(5):
+        polynomial = grams.baddbmm(grams, grams, beta=-4.775, alpha=2.0315).add_(
+            identity, alpha=3.4445
+        )
+        factor = polynomial.bmm(factor)
+        if step < 4:
+            grams = polynomial.bmm(grams).bmm(polynomial)
+    return factor
 
 
 def build_optimizers(network: SSD, recipe: Recipe) -> list[Optimizer]:

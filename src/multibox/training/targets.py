@@ -10,6 +10,13 @@ from torch import Tensor
 from multibox.data.dataset import Sample
 
 
+def to_device(tensor: Tensor, device: torch.device) -> Tensor:
+    """Copy a tensor from the CPU. From pinned memory, that does not wait for a GPU's other work."""
+    if device.type == "cuda":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)
+
+
 class Targets(NamedTuple):
     """A row that is neither `valid` nor `crowd` is padding. There is always at least one row.
 
@@ -20,6 +27,7 @@ class Targets(NamedTuple):
         crowd: `[batch, objects]`, regions that are neither object nor background.
         unlabelled: `[batch, classes]`, the classes that nobody looked for in each picture, or
             `None` where every picture is labelled for every class.
+        valid_index: `valid.nonzero()`, which `to` works out before it leaves the CPU.
     """
 
     boxes: Tensor
@@ -27,6 +35,7 @@ class Targets(NamedTuple):
     valid: Tensor
     crowd: Tensor
     unlabelled: Tensor | None = None
+    valid_index: Tensor | None = None
 
     @property
     def objects(self) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -39,18 +48,16 @@ class Targets(NamedTuple):
         return Targets(boxes, class_id, valid, crowd, self.unlabelled)
 
     def to(self, device: torch.device) -> "Targets":
-        """The same on another device."""
-        moved = self.with_objects(field.to(device, non_blocking=True) for field in self.objects)
-        if self.unlabelled is None:
-            return moved
-        return moved._replace(unlabelled=self.unlabelled.to(device, non_blocking=True))
+        """Copy the targets from the CPU to another device."""
+        fields = self._replace(valid_index=self.valid.nonzero())
+        return Targets._make(None if x is None else to_device(x, device) for x in fields)
 
     def trimmed(self) -> "Targets":
         """The same with as little padding as the fullest picture allows."""
         used = self.valid | self.crowd
         rows = max(int(used.sum(dim=1).max()), 1)
         order = used.argsort(dim=1, descending=True, stable=True)[:, :rows]
-        image = torch.arange(len(order), device=order.device)[:, None]
+        image = torch.arange(len(order))[:, None]
         return self.with_objects(field[image, order] for field in self.objects)
 
 

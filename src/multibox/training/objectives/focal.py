@@ -29,7 +29,7 @@ class QualityFocalLoss(torch.autograd.Function):
         for rows in (slice(start, start + step) for start in range(0, len(logits), step)):
             x, own, target = logits[rows], class_id[rows, :, None], quality[rows, :, None]
             terms, slopes = _focal_terms(x, None)
-            if unlabelled is not None and unlabelled[rows].any():
+            if unlabelled is not None and (not logits.is_cpu or unlabelled[rows].any()):
                 taught = (~unlabelled[rows, None]).float()
                 terms, slopes = terms.mul_(taught), slopes.mul_(taught)
             own_terms, own_slopes = _focal_terms(x.gather(2, own), target)

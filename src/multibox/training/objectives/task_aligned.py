@@ -2,16 +2,15 @@
 
 import torch
 from torch import Tensor
-from torchvision.ops import generalized_box_iou_loss
 
 from multibox.core.spec import Size
 from multibox.model.network import Predictions
 from multibox.model.offsets import decode
-from multibox.model.overlap import corners, covers, iou
+from multibox.model.overlap import corners, covers, generalized_iou, iou
 from multibox.model.priors import CENTRE
 from multibox.training.objectives.base import UNMATCHED, Loss, in_crowd, matched_objects
 from multibox.training.objectives.focal import QualityFocalLoss
-from multibox.training.targets import Targets
+from multibox.training.targets import Targets, to_device
 
 GIOU_WEIGHT = 2.0
 TOP_ALIGNED = 10
@@ -30,7 +29,8 @@ def loss(predictions: Predictions, priors: Tensor, targets: Targets, size: Size)
     negative = ~positive & ~in_crowd(targets, priors)
     boxes, class_id = matched_objects(matched, targets)
     conf = QualityFocalLoss.apply(logits, class_id, quality, targets.unlabelled)
-    loc = generalized_box_iou_loss(predicted[positive], boxes[positive]) * quality[positive]
+    taught = _indices(positive)
+    loc = (1 - generalized_iou(predicted[taught], boxes[taught])) * quality[taught]
     total = quality.sum().clamp(min=1)
     terms = {
         "conf": (conf * (positive | negative)).sum() / total,
@@ -60,18 +60,21 @@ def match(
         best box learns the best IoU reached on it, and its others less, in proportion.
     """
     # Most of a batch's objects are padding, and most boxes lie outside an object. Both are skipped.
-    picture, number = targets.valid.nonzero(as_tuple=True)
+    index = targets.valid.nonzero() if targets.valid_index is None else targets.valid_index
+    picture, number = index.unbind(1)
     objects, class_id = targets.boxes[picture, number], targets.class_id[picture, number]
     low, high = objects.chunk(2, dim=-1)
-    reach = corners((low + high) / 2, (high - low).clamp(min=SMALLEST_SIDE / low.new_tensor(size)))
-    row, box = covers(reach[:, None], priors[:, CENTRE]).nonzero(as_tuple=True)
+    min_sides = to_device(SMALLEST_SIDE / torch.tensor(size), low.device)
+    reach = corners((low + high) / 2, (high - low).clamp(min=min_sides))
+    inside = covers(reach[:, None], priors[:, CENTRE])
+    row, box = _indices(inside)
     score = logits[picture[row], box, class_id[row]].sigmoid()
     overlap = iou(objects[row], boxes[picture[row], box])
     fitness = objects.new_zeros(len(objects), len(priors))
     # The floors keep the arithmetic clear of denormal numbers, which are very slow on a CPU.
     fitness[row, box] = score.clamp(min=1e-8).sqrt() * overlap.clamp(min=1e-3).square() ** 3
 
-    fitness, top = fitness.topk(min(TOP_ALIGNED, len(priors)), dim=1, sorted=False)
+    fitness, top = fitness.mul_(inside).topk(min(TOP_ALIGNED, len(priors)), dim=1, sorted=False)
     overlap = iou(objects[:, None], boxes[picture[:, None], top])
     place, number = picture[:, None] * len(priors) + top, number[:, None].expand_as(top)
     places = len(boxes) * len(priors)
@@ -80,12 +83,24 @@ def match(
     fitness *= taken
     scale = (overlap * taken).amax(dim=1) / fitness.amax(dim=1).clamp(min=1e-30)
     matched, quality = number.new_full([places], UNMATCHED), fitness.new_zeros(places)
-    matched[place[taken]], quality[place[taken]] = number[taken], (fitness * scale[:, None])[taken]
+    matched.scatter_reduce_(0, place.flatten(), number.where(taken, UNMATCHED).flatten(), "amax")
+    quality.scatter_reduce_(0, place.flatten(), (fitness * scale[:, None]).flatten(), "amax")
     return matched.view(len(boxes), -1), quality.view(len(boxes), -1)
+
+
+def _indices(mask: Tensor) -> tuple[Tensor, ...]:
+    """Rows and columns that include every true entry of a matrix.
+
+    A CPU gets those alone. A GPU gets all, since computing more costs it less than counting them.
+    """
+    if mask.is_cpu:
+        return mask.nonzero(as_tuple=True)
+    rows, columns = (torch.arange(count, device=mask.device) for count in mask.shape)
+    return rows[:, None], columns
 
 
 def _greatest_at_its_place(value: Tensor, among: Tensor, place: Tensor, places: int) -> Tensor:
     """Which entries of `among` have the greatest `value` of those with the same `place`."""
-    greatest = value.new_zeros(places)
-    greatest.scatter_reduce_(0, place[among], value[among], "amax", include_self=False)
+    greatest, place = value.new_zeros(places + 1), place.where(among, places)
+    greatest.scatter_reduce_(0, place.flatten(), value.flatten(), "amax", include_self=False)
     return among & (value == greatest[place])
