@@ -154,7 +154,6 @@ def ssd300(data, folder):
     batch = 32 if ON_GPU else 2
     jobs = {
         "multibox ssd300": ours("ssd300", data, batch),
-        "multibox ssd300, without Winograd": ours("ssd300", data, batch, winograd=False),
         "torchvision SSD300": torchvision(detection.ssd300_vgg16, data, batch),
     }
     print_ratios(
