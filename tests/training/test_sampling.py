@@ -21,6 +21,12 @@ def test_an_epoch_draws_each_picture_in_proportion(seed):
     assert np.abs(drawn - factors / factors.mean()).max() < 1
 
 
+def test_a_set_with_only_some_of_the_largest_ones_classes_is_not_repeated():
+    largest = [replace(sample(), unlabelled=(2,))] * 4
+    narrower, other = (replace(sample(), part=n, unlabelled=u) for n, u in ((1, (1, 2)), (2, (1,))))
+    assert repeat_factors([*largest, narrower, other], 0).tolist() == [1, 1, 1, 1, 1, 2]
+
+
 def test_repeat_factors_on_paper():
     common, rare = (sample([[0, 0, 9, 9]], [class_id]) for class_id in (0, 1))
     samples = [*[common] * 98, sample(), rare, *[replace(common, part=1)] * 4]

@@ -32,10 +32,22 @@ def log(scores, losses=FALLING, epochs=EPOCHS):
         (log(PEAKED), 500, Trend.OVERFITTING),
         (log(PEAKED, EPOCHS), 500, Trend.UNSTABLE),
         (log(PLATEAU / 100), 500, Trend.STUCK),
+        (log(PLATEAU, epochs=EPOCHS / 10), 1400, Trend.SHORT),
+        (log(0.3 + EPOCHS / 60 + 0.12 * (-1) ** EPOCHS), 500, Trend.IMPROVING),
     ],
 )
 def test_trends(rows, steps, trend):
     assert judge_run(rows, steps).trend == trend
+
+
+def test_a_loss_that_explodes_is_blamed_on_the_rate_however_short_the_run():
+    assert judge_run(log([0], losses=[34_100]), 20, first_loss=3.1).trend == Trend.DIVERGING
+    assert judge_run(log([0], losses=[np.nan]), 20, first_loss=3.1).trend == Trend.DIVERGING
+    assert judge_run(log([0], losses=[4.0]), 20, first_loss=3.1).trend == Trend.SHORT
+
+
+def test_a_run_with_the_name_of_a_model_is_written_as_a_path(shapes):
+    assert detect_command(multibox.load_dataset(shapes), Path("lite")).endswith("-m ./lite")
 
 
 def test_noise_on_a_plateau_is_seldom_taken_for_a_trend():

@@ -1,17 +1,21 @@
 """The commands that are worth running after a run."""
 
 import math
-import shlex
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from multibox.core.boxes import box_area
+from multibox.core.errors import shell_words
+from multibox.core.spec import ModelSpec
 from multibox.data.check import size_that_would_do
 from multibox.data.dataset import Dataset, Sample
+from multibox.model.locate import NAMES
 from multibox.report.verdict import BARELY_TRAINED, Trend, Verdict
 from multibox.training.checkpoint import RunState
 from multibox.training.options import TrainOptions
+from multibox.training.recipe import MATCH_IOU, NEGATIVES
 
 
 class Step(NamedTuple):
@@ -30,15 +34,26 @@ def next_steps(
     epochs = math.ceil(round(2 * state.log[-1].epoch, 6)) if state.log else 1
     epochs = max(epochs, math.ceil(3 * BARELY_TRAINED * per_step))
 
-    def train(advice: str, **changes: object) -> Step:
+    def train(advice: str, start: object = run, **changes: object) -> Step:
         settings = _settings(state, options) | {"epochs": epochs} | changes
-        return Step(advice, _command("train", *data, "-m", run, *_flags(settings)))
+        return Step(advice, _command("train", *data, "-m", start, *_flags(settings)))
 
     def check(advice: str, *model: object) -> Step:
         return Step(advice, _command("check", *data, *model, "--out", run / "checked"))
 
     wrong_labels = "look for wrong labels among those that you have:"
+    stage, stages = recipe.stage
     match verdict.trend:
+        case Trend.DIVERGING:
+            # A resumed run is not told what it started from.
+            again = not options.resume and not isinstance(options.model, ModelSpec)
+            start = {name: getattr(options, name) for name in ("init", "backbone", "ratios")}
+            rate = None if options.rate else f"{recipe.rate / 10:.2g}"
+            advice = "Train again, with a lower learning rate:"
+            steps = [train(advice, options.model if again else run, rate=rate, **start)]
+        case _ if stage < stages:
+            length = {"epochs": recipe.epochs, "time": recipe.seconds and f"{recipe.seconds:g}s"}
+            steps = [train("Go on with the next stage:", stage=f"{stage + 1}/{stages}", **length)]
         case Trend.SHORT | Trend.IMPROVING:
             steps = [train("Train on from this model, with a longer schedule:")]
         case Trend.UNSTABLE:
@@ -83,10 +98,14 @@ def _data_arguments(dataset: Dataset) -> list[object]:
 def _settings(state: RunState, options: TrainOptions) -> dict[str, object]:
     """What a further run must be told again. A resumed run has most of it in `state` alone."""
     augmentation, (width, height) = state.recipe.augmentation, state.spec.size
+    recipe = state.recipe
     return {
         "size": f"{width}x{height}",
         "keep": ",".join(name for branch in state.kept for name in branch.spec.classes),
         "background": state.background,
+        "match-iou": recipe.match_iou != MATCH_IOU and recipe.match_iou,
+        "negatives": recipe.negatives != NEGATIVES and recipe.negatives,
+        "no-hard-negatives": not recipe.hard_negatives,
         "no-mirror": not augmentation.mirror,
         "no-colour": not augmentation.colour,
         "no-zoom-out": augmentation.zoom_out == 1,
@@ -103,9 +122,12 @@ def _flags(settings: Mapping[str, object]) -> list[object]:
     words: list[object] = []
     for name, value in settings.items():
         if value:
-            words += [f"--{name}"] if value is True else [f"--{name}", value]
+            text = ",".join(map(str, value)) if isinstance(value, tuple | list) else value
+            words += [f"--{name}"] if value is True else [f"--{name}", text]
     return words
 
 
 def _command(*words: object) -> str:
-    return shlex.join(["multibox", *map(str, words)])
+    """A folder with the name of a model is written `./lite`, so that it is not taken for that."""
+    clear = (os.path.join(".", w) if isinstance(w, Path) and str(w) in NAMES else w for w in words)
+    return shell_words("multibox", *clear)

@@ -5,6 +5,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from multibox.core.durations import format_duration
 from multibox.core.manifest import Manifest
 from multibox.report.next_steps import Step
 from multibox.report.pages import write_page
@@ -34,7 +35,7 @@ def write_run_report(
         steps=steps,
         epochs=format_epoch(state.log[-1].epoch),
         best_epoch=format_epoch(best_epoch),
-        time=_duration(state.seconds),
+        time=format_duration(state.seconds),
         loss_chart=loss_chart(state.log),
         validation_chart=validation_chart(state.log, best_epoch),
         validations=[row for row in state.log if row.voc_map is not None],
@@ -48,12 +49,16 @@ def _settings(state: RunState) -> dict[str, str]:
     pictures = f"{record.train_pictures:,} for training, {record.val_pictures:,} for validation"
     if record.background_pictures:
         pictures += f", and {record.background_pictures:,} of background"
+    length = format_duration(recipe.seconds) if recipe.seconds else f"{recipe.epochs:g} epochs"
     settings = {
         "Model": "{} at {}x{}".format(state.spec.name, *state.spec.size),
         "Started from": record.start,
         "Kept classes": ", ".join(name for branch in state.kept for name in branch.spec.classes),
         "Pictures": pictures,
-        "Schedule": _duration(recipe.seconds) if recipe.seconds else f"{recipe.epochs:g} epochs",
+        "Schedule": format_duration(recipe.seconds)
+        if recipe.seconds
+        else f"{recipe.epochs:g} epochs",
+        "Stage": "{} of {}".format(*recipe.stage) if recipe.stage[1] > 1 else "",
         "Batch size": str(recipe.batch),
         "Optimiser": OPTIMIZERS.get(recipe.optimizer, recipe.optimizer),
         "Peak learning rate": f"{recipe.rate:g}",
@@ -63,10 +68,3 @@ def _settings(state: RunState) -> dict[str, str]:
         "Seed": str(recipe.seed),
     }
     return {name: value for name, value in settings.items() if value}
-
-
-def _duration(seconds: float) -> str:
-    if seconds < 120:
-        return f"{seconds:.0f} s"
-    hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if hours else f"{minutes} min"

@@ -12,6 +12,11 @@ BARELY_TRAINED = 100
 """In steps."""
 LEAST_GAIN, LEAST_FALL = 0.01, 0.02
 """Smaller changes of `voc_map` make no trend, however smooth the curve."""
+CLEAR_GAIN = 0.05
+"""A curve that rises by this much has not levelled off, however noisy it is."""
+MIN_EPOCHS_TO_LEVEL = 10
+MAX_LOSS_GROWTH = 5
+"""A healthy run's mean loss stays well under this multiple of its first step's."""
 NEXT_TO_NOTHING = 0.05
 WIDEST = 5
 """The most validations in a stretch. Fewer are taken where that is over a third of them all."""
@@ -27,6 +32,7 @@ class Trend(Enum):
     LEVEL = "Levelled off"
     OVERFITTING = "Overfitting"
     UNSTABLE = "Unstable"
+    DIVERGING = "Learning rate too high"
     STUCK = "Not learning"
 
 
@@ -37,12 +43,16 @@ class Verdict(NamedTuple):
     evidence: str
 
 
-def judge_run(log: Sequence[LogRow], steps: int) -> Verdict:
+def judge_run(log: Sequence[LogRow], steps: int, first_loss: float | None = None) -> Verdict:
     """Compare the last stretch of validations with an earlier one, and with the best one.
 
     Single scores are too noisy for that: the highest of twenty is well above the last by chance.
     """
     rows = [row for row in log if row.voc_map is not None]
+    highest = np.max([sum(row.losses.values()) for row in log], initial=0)
+    if first_loss is not None and not highest <= MAX_LOSS_GROWTH * max(first_loss, 1):
+        evidence = f"The training loss rose from {first_loss:.1f} to {highest:,.1f}."
+        return Verdict(Trend.DIVERGING, evidence)
     if steps < BARELY_TRAINED:
         return Verdict(Trend.SHORT, f"The run ended at step {steps}, so it has barely trained.")
     if len(rows) < 3:
@@ -67,10 +77,16 @@ def judge_run(log: Sequence[LogRow], steps: int) -> Verdict:
             f"training loss {'kept falling' if fell else 'rose'}.",
         )
     change = f"from {stretch(before)} to {stretch(last)}"
-    if means[last] - means[before] > max(LEAST_GAIN, chance):
+    if means[last] - means[before] > np.clip(chance, LEAST_GAIN, CLEAR_GAIN):
         return Verdict(Trend.IMPROVING, f"The validation voc_map rose {change}.")
     if scores.max() < NEXT_TO_NOTHING:
         return Verdict(Trend.STUCK, f"The validation voc_map never passed {scores.max():.3f}.")
+    if rows[-1].epoch < MIN_EPOCHS_TO_LEVEL:
+        return Verdict(
+            Trend.SHORT,
+            f"The validation voc_map went {change}. After so few epochs, a curve flattens only "
+            "because the learning rate has fallen to zero.",
+        )
     return Verdict(Trend.LEVEL, f"The validation voc_map went {change}, which is no clear change.")
 
 

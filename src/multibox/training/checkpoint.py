@@ -19,6 +19,7 @@ class RunState(Struct, kw_only=True):
         kept: the frozen branches that are saved beside it.
         background: the folder of pictures without objects.
         first_norm: the weights' length before training, to tell when they blow up.
+        first_loss: the loss of the first step, for the same purpose.
         cached_views: how many training views a timed run had time to compute features for.
         step: steps done.
         progress: from 0 to 1.
@@ -35,6 +36,7 @@ class RunState(Struct, kw_only=True):
     kept: tuple[Manifest, ...] = ()
     background: str | None = None
     first_norm: float = 0.0
+    first_loss: float | None = None
     cached_views: int = 0
     step: int = 0
     progress: float = 0.0
@@ -50,7 +52,7 @@ class RunState(Struct, kw_only=True):
         upgrade_record(content["record"])
         recipe["objective"] = "multibox" if spec["scores"] == "softmax" else "aligned"
         if spec["features"]["type"] == "vgg":
-            recipe |= {"muon_layers": ["loc", "conf"], "cpu_bfloat16": True, "winograd": True}
+            recipe |= {"muon_layers": ["loc", "conf"], "cpu_bfloat16": True}
         for row in content["log"]:
             row["losses"] = {"conf": row.pop("conf_loss"), "loc": row.pop("loc_loss")}
         content["best_score"] = max((row["voc_map"] or 0 for row in content["log"]), default=0)

@@ -20,6 +20,7 @@ from multibox.training.feature_cache import FeatureCache
 from multibox.training.feeds import FeatureFeed, PictureFeed
 from multibox.training.history import LogRow, mean_losses, write_log
 from multibox.training.learner import Learner
+from multibox.training.options import Callback
 from multibox.training.run_folder import RunFolder
 from multibox.training.validation import Validation, Validator
 
@@ -34,6 +35,8 @@ MOST_VALIDATIONS = 20
 VALIDATION_CACHE_SHARE = 0.1
 FINISH_SECONDS = 20
 """What a timed run keeps back for its export and its report."""
+MIN_TRAINING_SHARE = 0.3
+"""The steps get this share of a timed run, even where checks and features have used it up."""
 VALIDATION_COST = 0.7
 """Validating a picture takes up to this share of the time of training on one."""
 
@@ -47,7 +50,7 @@ class Loop:
         inventory: stored in the checkpoint, to tell later whether the data has changed.
         run: where files go.
         state: changed in place.
-        cache_gb: memory for decoded pictures in this process.
+        cache_bytes: memory for decoded pictures in this process.
         kept: the frozen branches, which only go into the files.
     """
 
@@ -58,12 +61,12 @@ class Loop:
         inventory: Tensor,
         run: RunFolder,
         state: RunState,
-        cache_gb: float,
+        cache_bytes: int,
         kept: Sequence[Model] = (),
     ) -> None:
         self.learner, self.dataset, self.run, self.state = learner, dataset, run, state
         self.world = world = learner.world
-        for_validation = int(VALIDATION_CACHE_SHARE * cache_gb * 2**30)
+        for_validation = int(VALIDATION_CACHE_SHARE * cache_bytes)
         self._feed: PictureFeed | FeatureFeed
         self._features = None
         if state.recipe.views:
@@ -72,7 +75,7 @@ class Loop:
             )
             self._feed = FeatureFeed(dataset, state, world, self._features)
         else:
-            self._feed = PictureFeed(dataset, state, world, int(cache_gb * 2**30) - for_validation)
+            self._feed = PictureFeed(dataset, state, world, cache_bytes - for_validation)
         self._validator = Validator(
             dataset.splits["val"], state.spec, world, for_validation, self._features
         )
@@ -87,16 +90,17 @@ class Loop:
         """Epochs done."""
         return self.state.step * self.state.recipe.batch / self.state.record.train_pictures
 
-    def fit(self, began: float) -> Validation:
+    def fit(self, began: float, callback: Callback | None = None) -> Validation:
         """Train to the end of the schedule, and return the best model's validation.
 
-        `began` is the `time.monotonic()` from which this sitting's time counts.
+        `began` is the `time.monotonic()` at which the command started. `callback` gets each new
+        row of the log, in the main process.
         """
         clock_zero = began - self.state.seconds
         try:
             if isinstance(self._feed, FeatureFeed) and self.state.progress < 1:
                 self._feed.prepare(lambda: self._tick(time.monotonic() - clock_zero))
-            self._train(clock_zero)
+            self._train(clock_zero, callback if self.world.is_main else None)
             best = self._best or self.score_best_again()
         except MultiboxError:
             self._remove_features()
@@ -104,25 +108,31 @@ class Loop:
         self._remove_features()
         return best
 
-    def _train(self, clock_zero: float) -> None:
+    def _train(self, clock_zero: float, callback: Callback | None) -> None:
         state, recipe = self.state, self.state.recipe
+        state.seconds = time.monotonic() - clock_zero
+        assured = MIN_TRAINING_SHARE * (recipe.seconds or 0) * (1 - state.progress)
+        earliest_end = state.seconds + assured
         batches = self._feed.batches()
         with progress_bar("Training", 1) as show:
             while state.progress < 1:
                 step_began, epoch = time.monotonic(), int(self.epoch)
                 self._losses.append(self.learner.step(*next(batches), state.step, state.progress))
+                if not state.step:
+                    state.first_loss = sum(map(float, self._losses[0].values()))
                 state.step += 1
                 now = time.monotonic()
-                self._advance(now - step_began, now - clock_zero)
+                self._advance(now - step_began, now - clock_zero, earliest_end)
                 due = self._validation_is_due()
                 if due or state.step % WATCH_STEPS == 0:
                     self._stop_if_diverged()
                     speed = recipe.batch / self._step_seconds
                     show(state.progress, f"epoch {self.epoch:.1f}, {speed:.1f} pictures/s")
-                if due or int(self.epoch) > epoch:
-                    self._log(validate=due)
+                row = self._log(validate=due) if due or int(self.epoch) > epoch else None
                 if due or self._checkpoint_is_due():
                     self.save()
+                if row and callback:
+                    callback({name: x for name, x in row.columns().items() if x is not None})
 
     def score_best_again(self) -> Validation:
         """Validate the best model of an earlier sitting, and store its new scores with it."""
@@ -157,11 +167,10 @@ class Loop:
         if self._features:
             self._features.remove()
 
-    def _advance(self, step_seconds: float, now: float) -> None:
+    def _advance(self, step_seconds: float, now: float, earliest_end: float) -> None:
         """Move `progress` on, by epochs or by the share of the time left that has just passed."""
         state, recipe = self.state, self.state.recipe
-        passed = now - state.seconds if state.step > 1 else step_seconds
-        state.seconds = now
+        passed, state.seconds = now - state.seconds, now
         weight = 0.1 if self._step_seconds else 1
         self._step_seconds += weight * (step_seconds - self._step_seconds)
         if recipe.epochs is not None:
@@ -169,7 +178,7 @@ class Loop:
         elif recipe.seconds is not None:
             steps = VALIDATION_COST * len(self._validator.samples) / recipe.batch
             kept_back = min(FINISH_SECONDS + steps * self._step_seconds, recipe.seconds / 2)
-            left = recipe.seconds - kept_back - now
+            left = max(recipe.seconds - kept_back, earliest_end) - now
             progress = 1 - (1 - state.progress) * left / (left + passed) if left > 0 else 1.0
             state.progress = self.world.broadcast(progress)
 
@@ -195,7 +204,7 @@ class Loop:
             "Start a new run with a lower --rate."
         )
 
-    def _log(self, validate: bool) -> None:
+    def _log(self, validate: bool) -> LogRow:
         state = self.state
         recent = {
             name: float(torch.stack([step[name] for step in self._losses]).mean())
@@ -209,6 +218,7 @@ class Loop:
         state.log.append(row)
         if self.world.is_main:
             write_log(state.log, self.run.metrics)
+        return row
 
     def _validate(self, row: LogRow) -> None:
         state = self.state

@@ -10,11 +10,23 @@ from torch import Tensor
 
 from multibox.core.errors import MultiboxError
 from multibox.model.network import SSD
+from multibox.training.distributed import World
 
 PROBE_SIDE = 320
 SURELY_FITS = 32 * 512 * 512
 """Up to this many pixels in a batch, which covers every default, nothing is measured."""
 CURE = "Use a smaller --size or --batch."
+
+
+def cache_bytes(cache_gb: float | None, world: World) -> int:
+    """The memory for decoded pictures in this process.
+
+    A CPU decodes far faster than it learns, so 1 GB does. A GPU would wait, so by default the
+    processes of its machine share a third of the free memory.
+    """
+    if cache_gb is None and world.device.type == "cuda":
+        return int(psutil.virtual_memory().available / 3 / world.local_size)
+    return int((1 if cache_gb is None else cache_gb) * 2**30)
 
 
 def require_memory(network: SSD, batch: int) -> None:

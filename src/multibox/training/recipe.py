@@ -9,6 +9,8 @@ from multibox.core.spec import Size
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
+MATCH_IOU, NEGATIVES = 0.5, 3.0
+"""The paper's settings of its loss."""
 FULL_SIZE_FROM = 0.8
 """The progress at which a growing input reaches the model's own size."""
 
@@ -52,8 +54,12 @@ class Recipe(Struct, frozen=True, kw_only=True):
     """How a model is trained. A run lasts `epochs` or else `seconds`.
 
     Attributes:
+        stage: this run is the first number's part of a schedule with the second number of parts.
         batch: pictures in a step, over all processes.
         objective: a name in `OBJECTIVES`.
+        match_iou: in the paper's loss, the IoU from which a default box is matched to an object.
+        negatives: how many negatives that loss takes for each positive.
+        hard_negatives: whether they are those with the highest loss, or else random ones.
         optimizer: with `muon`, AdamW takes all that Muon does not.
         muon_layers: the parts of the network whose channel-mixing filters Muon takes.
         rate: the peak learning rate.
@@ -66,17 +72,21 @@ class Recipe(Struct, frozen=True, kw_only=True):
         averaging: the weights that are kept average about this last share of the steps so far.
         frozen_stride: backbone layers that read a map of this stride or finer do not learn.
         first_scale: the input starts at this share of the model's size, and grows.
+        multi_scale: the input does not grow, but takes all those sizes in turn, a step each.
         rare_share: classes in less than this share of the pictures are drawn more often.
         views: a frozen backbone's features are cached for this many views of each picture. With 0,
             the whole network runs at every step.
         cpu_bfloat16: whether bfloat16 is the faster on a CPU that has it.
-        winograd: whether wide 3x3 layers use Winograd's convolution in float32 on a CPU.
     """
 
     epochs: float | None = None
     seconds: float | None = None
+    stage: tuple[int, int] = (1, 1)
     batch: int
     objective: str = "aligned"
+    match_iou: float = MATCH_IOU
+    negatives: float = NEGATIVES
+    hard_negatives: bool = True
     optimizer: Literal["muon", "adamw", "sgd"]
     muon_layers: tuple[str, ...] = ("features",)
     rate: float
@@ -89,11 +99,11 @@ class Recipe(Struct, frozen=True, kw_only=True):
     averaging: float = 0.05
     frozen_stride: int = 0
     first_scale: float = 1.0
+    multi_scale: bool = False
     rare_share: float = 0.0
     augmentation: Augmentation = Augmentation()
     views: int = 0
     cpu_bfloat16: bool = False
-    winograd: bool = False
     precision: Precision = "float32"
     seed: int = 0
 
@@ -104,16 +114,26 @@ class Recipe(Struct, frozen=True, kw_only=True):
             return Augmentation(patch_ious=(), zoom_out=1.0, mirror=False, colour=False)
         return self.augmentation
 
+    def overall(self, progress: float) -> float:
+        """The progress of the whole schedule, from that of this stage."""
+        number, stages = self.stage
+        return (number - 1 + progress) / stages
+
     def rate_at(self, progress: float) -> float:
-        """The learning rate outside the backbone."""
+        """The learning rate outside the backbone. Each stage warms up its new optimiser."""
         rise = min(1.0, 0.02 + progress / self.warmup)
+        progress = self.overall(progress)
         if self.decay == "steps":
             return self.rate * rise * 0.1 ** ((progress >= 4 / 6) + (progress >= 5 / 6))
         return self.rate * rise * max(1 - progress, 0.01)
 
-    def size_at(self, progress: float, full: Size) -> Size:
-        """The input size, which grows 32 pixels at a time."""
-        shortfall = (1 - self.first_scale) * max(0.0, 1 - progress / FULL_SIZE_FROM)
+    def size_at(self, progress: float, full: Size, step: int = 0) -> Size:
+        """The input size, which changes 32 pixels at a time."""
+        if self.multi_scale:
+            sizes = int((1 - self.first_scale) * max(full) / 32) + 1
+            shortfall = step % sizes * 32 / max(full)
+        else:
+            shortfall = (1 - self.first_scale) * max(0, 1 - self.overall(progress) / FULL_SIZE_FROM)
         width, height = (
             max(min(side, 128), side - 32 * math.ceil(round(shortfall * side / 32, 6)))
             for side in full

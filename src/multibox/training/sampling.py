@@ -16,12 +16,15 @@ def repeat_factors(samples: Sequence[Sample], rare_share: float) -> Floats:
     """How much more often than others each picture is drawn.
 
     A data set that is `n` times smaller than the largest is repeated `sqrt(n)` times, so that it
-    is not drowned out. Within a set, a class that appears in `n` times fewer than `rare_share` of
-    the pictures repeats those pictures `sqrt(n)` times (Gupta et al., "LVIS", 2019).
+    is not drowned out, unless it labels only a part of the largest one's classes: repeating it
+    would starve the others. Within a set, a class that appears in `n` times fewer than `rare_share`
+    of the pictures repeats those pictures `sqrt(n)` times (Gupta et al., "LVIS", 2019).
     """
     part = np.array([sample.part or 0 for sample in samples])
     sizes = np.bincount(part)
-    factors: Floats = np.sqrt(sizes.max() / sizes[part])
+    in_largest = set(samples[(part == sizes.argmax()).argmax()].unlabelled)
+    narrower = [set(sample.unlabelled) > in_largest for sample in samples]
+    factors: Floats = np.where(narrower, 1.0, np.sqrt(sizes.max() / sizes[part]))
     if not rare_share:
         return factors
     for number in np.unique(part):
