@@ -12,69 +12,34 @@ use several cores, run one seed on each with OMP_NUM_THREADS=1. Then name all se
 
 import argparse
 import logging
-from functools import partial
+import math
 from pathlib import Path
 from statistics import mean
 
-import torch
-from msgspec.structs import replace
-
 import multibox
-from multibox.core.memory import reuse_freed_memory
-from multibox.data.load import as_dataset
-from multibox.model.designs import DESIGNS
-from multibox.training.objectives import OBJECTIVES, Objective
-from multibox.training.objectives.multibox import loss, mine_hard_negatives
-from multibox.training.recipes import RECIPES
-from multibox.training.run_folder import RunFolder
 
+# Under a name of its own, the design does not start from the trained `classic`.
+UNTRAINED = multibox.DESIGNS["classic"].replace(name="classic-untrained")
+SQUARE = UNTRAINED.replace(priors=UNTRAINED.priors.replace(boxes_per_cell=(1,) * 6))
 VARIANTS = {
     "mined": ("The paper's method", {}),
-    "random": ("Random negatives, 3 for each positive", {"objective": "random-negatives"}),
-    "all": ("All negatives", {"objective": "all-negatives"}),
-    "square": ("One square box in each cell", {"model": "classic-square"}),
+    "random": ("Random negatives, 3 for each positive", {"hard_negatives": False}),
+    "all": ("All negatives", {"negatives": math.inf}),
+    "square": ("One square box in each cell", {"model": SQUARE}),
     "no-patches": ("No patches", {"patches": False}),
 }
 """Each one's row in the table, and the options of `train` that make it."""
 
 
-def random_negatives(entropy, positive, eligible):
-    return mine_hard_negatives(torch.rand_like(entropy), positive, eligible)
-
-
-def all_negatives(entropy, positive, eligible):
-    return eligible
-
-
-def with_negatives(choose):
-    class Variant(Objective):
-        def load(self):
-            return partial(loss, choose_negatives=choose)
-
-    return Variant(*OBJECTIVES["multibox"])
-
-
-def register():
-    """Under names of their own, the designs never start from a trained `classic`."""
-    OBJECTIVES["random-negatives"] = with_negatives(random_negatives)
-    OBJECTIVES["all-negatives"] = with_negatives(all_negatives)
-    classic = DESIGNS["classic"]
-    squares = replace(classic.priors, boxes_per_cell=(1,) * len(classic.priors.boxes_per_cell))
-    for name, priors in (("classic-untrained", classic.priors), ("classic-square", squares)):
-        DESIGNS[name] = replace(classic, name=name, priors=priors)
-        RECIPES[name] = RECIPES["classic"]
-
-
 def trained(data, variant, seed, args):
     """The model of the run's last epoch."""
     out = args.out / f"{data.name}-{args.size}px-{args.epochs}-epochs" / f"{variant}-seed{seed}"
-    options = {"model": "classic-untrained", "zoom_out": False} | VARIANTS[variant][1]
-    resume = RunFolder(out).checkpoint.exists() or RunFolder(out).best.exists()
-    multibox.train(
-        data, out=out, resume=resume, epochs=args.epochs, seed=seed, cache_gb=args.cache_gb,
+    options = {"model": UNTRAINED, "zoom_out": False} | VARIANTS[variant][1]
+    run = multibox.train(
+        data, out=out, resume=out.exists(), epochs=args.epochs, seed=seed, cache_gb=args.cache_gb,
         size=args.size, **options,
     )  # fmt: skip
-    return RunFolder(out).last
+    return run / "last.safetensors"
 
 
 def print_table(title, scores, seeds):
@@ -102,9 +67,7 @@ def main():
     logging.basicConfig(format="%(message)s")
     logging.getLogger("multibox").setLevel(logging.INFO)
 
-    reuse_freed_memory()
-    register()
-    data = as_dataset(args.data, None)
+    data = multibox.load_dataset(args.data)
     models = {variant: [] for variant in ["mined", *args.variants]}
     for seed in args.seeds:
         for variant, files in models.items():

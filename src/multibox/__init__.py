@@ -8,10 +8,15 @@ if TYPE_CHECKING:
     from multibox.core.detections import Detection as Detection
     from multibox.core.detections import Detections as Detections
     from multibox.core.errors import MultiboxError as MultiboxError
+    from multibox.core.manifest import Manifest as Manifest
+    from multibox.core.spec import ModelSpec as ModelSpec
+    from multibox.core.spec import NMSSpec as NMSSpec
+    from multibox.core.spec import PriorSpec as PriorSpec
     from multibox.data.convert import save_dataset as save_dataset
     from multibox.data.dataset import Dataset as Dataset
     from multibox.data.load import load_dataset as load_dataset
     from multibox.inference.detector import Detector as Detector
+    from multibox.model.designs import DESIGNS as DESIGNS
     from multibox.workflows.check import check as check
     from multibox.workflows.compare import compare as compare
     from multibox.workflows.detect import detect as detect
@@ -29,6 +34,11 @@ os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
+    "DESIGNS": "model.designs",
+    "Manifest": "core.manifest",
+    "ModelSpec": "core.spec",
+    "NMSSpec": "core.spec",
+    "PriorSpec": "core.spec",
     "Dataset": "data.dataset",
     "Detection": "core.detections",
     "Detections": "core.detections",

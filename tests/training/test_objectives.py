@@ -77,7 +77,7 @@ def test_an_experiment_can_choose_the_negatives():
     priors = priors_at([[0.0, 0.0, 0.5, 0.5], *[[0.6, 0.6, 0.9, 0.9]] * 9])
     guesses = Predictions(torch.zeros(1, 10, 4), torch.zeros(1, 10, 2))
     arguments = guesses, priors, targets([[0.0, 0.0, 0.5, 0.5]]), SIZE
-    every = multibox.loss(*arguments, choose_negatives=lambda _, __, eligible: eligible)
+    every = multibox.loss(*arguments, negatives=100)
     assert every.terms["conf"] == pytest.approx(10 * math.log(2))
     assert multibox.loss(*arguments).terms["conf"] == pytest.approx(4 * math.log(2))
 

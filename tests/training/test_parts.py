@@ -1,3 +1,5 @@
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -20,7 +22,6 @@ from multibox.training.optimizers import Muon, build_optimizers, orthogonalise
 from multibox.training.options import TrainOptions
 from multibox.training.recipes import STRONG, choose_recipe
 from multibox.training.run_folder import RunFolder
-from multibox.training.winograd import convolve, use_winograd
 
 CPU = torch.device("cpu")
 
@@ -56,7 +57,38 @@ def test_orthogonalising_agrees_with_the_svd(shape):
     torch.manual_seed(0)
     matrix = torch.randn(shape)
     u, _, v = torch.linalg.svd(matrix, full_matrices=False)
-    assert torch.linalg.matrix_norm(orthogonalise(matrix) - u @ v, 2) < 0.35
+    assert torch.linalg.matrix_norm(orthogonalise([matrix])[0] - u @ v, 2) < 0.35
+
+
+def test_orthogonalising_in_batches_agrees_with_the_plain_iteration():
+    torch.manual_seed(0)
+    low_rank = torch.randn(32, 2) @ torch.randn(2, 90)
+    matrices = [torch.randn(32, 90), 1e-4 * torch.randn(64, 32), torch.randn(5, 5), low_rank]
+    matrices += [torch.logspace(0, -4, 32)[:, None] * torch.randn(32, 200), torch.zeros(32, 40)]
+    for ours, matrix in zip(orthogonalise(matrices), matrices, strict=True):
+        x = matrix.double() / (matrix.norm() + 1e-7)
+        for _ in range(5):
+            gram = x @ x.T
+            x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+        torch.testing.assert_close(ours.double(), x, atol=0.005, rtol=0)
+
+
+def test_a_step_reads_nothing_back_from_the_device(shapes, monkeypatch):
+    """The meta device holds no values, so it refuses whatever would make a GPU wait."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
+    monkeypatch.setattr("multibox.training.learner._seed", lambda *_: None)
+    monkeypatch.setattr("multibox.training.optimizers.AdamW", partial(_unfused, torch.optim.AdamW))
+    network, world = load_model(TINY_MODEL).network, World(torch.device("meta"))
+    learner = Learner(network, choose_recipe(network.spec, 5000, world, TrainOptions()), world)
+    loader = Loader(load_dataset(shapes).splits["val"], network.spec.size, 0)
+    [(pixels, chosen)] = loader.batches([range(8)])
+    targets = loader.targets(chosen, 2)._replace(unlabelled=torch.zeros(8, 2, dtype=torch.bool))
+    assert learner.recipe.augmentation.mosaic
+    assert all(term.is_meta for term in learner.step(pixels, targets, 0, 0.5).values())
+
+
+def _unfused(optimizer, *groups, fused, **settings):
+    return optimizer(*groups, **settings)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])
@@ -105,6 +137,21 @@ def test_the_papers_recipe():
     assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-5])
 
 
+def test_stages_are_parts_of_one_falling_schedule():
+    def recipe(*stage):
+        return choose_recipe(DESIGNS["lite"], 50_000, World(CPU), TrainOptions(stage=stage), 20)
+
+    assert recipe(1, 1).rate == 0.003
+    rates = [recipe(stage, 3).rate_at(progress) for stage in (1, 2, 3) for progress in (0.5, 1)]
+    assert rates == pytest.approx([0.0025, 0.002, 0.0015, 0.001, 0.0005, 0.00003])
+    assert len({recipe(stage, 3).seed for stage in (1, 2, 3)}) == 3
+
+
+def test_very_large_data_is_seen_at_four_sizes_in_turn():
+    recipe = choose_recipe(DESIGNS["lite"], 50_000, World(CPU), TrainOptions())
+    assert [recipe.size_at(0.9, (416, 416), n)[0] for n in range(5)] == [416, 384, 352, 320, 416]
+
+
 def test_the_input_grows_to_its_full_size():
     recipe = choose_recipe(DESIGNS["lite"], 5000, World(CPU), TrainOptions())
     sides = [recipe.size_at(p, (320, 320))[0] for p in (0, 0.3, 0.5, 0.7, 0.8, 1)]
@@ -123,29 +170,6 @@ def test_the_size_suits_the_data(picture, side, expected):
     samples = [sample([[0, 0, side, side]], size=picture)]
     assert choose_size(DESIGNS["lite"], samples, CPU) == expected
     assert choose_size(DESIGNS["ssd300"], samples, CPU) == (300, 300)
-
-
-@pytest.mark.parametrize("shape", [(2, 19, 19), (1, 38, 29), (3, 16, 20), (1, 3, 200), (1, 5, 5)])
-def test_winograd_agrees_with_direct_convolution(shape):
-    torch.manual_seed(0)
-    batch, height, width = shape
-    sizes = (batch, 7, height, width), (5, 7, 3, 3), (5,)
-    inputs = [torch.randn(size, requires_grad=True) for size in sizes]
-    ours, theirs = convolve(*inputs), torch.conv2d(*inputs, padding=1)
-    torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
-    slope = torch.randn_like(theirs)
-    gradients = (torch.autograd.grad(each, inputs, slope) for each in (ours, theirs))
-    torch.testing.assert_close(*gradients, atol=5e-3, rtol=0)
-
-
-def test_vgg_gives_the_same_maps_with_winograd():
-    torch.manual_seed(0)
-    network, images = SSD(DESIGNS["ssd300-pool6"]), 255 * torch.rand(1, 3, 200, 240)
-    with torch.no_grad():
-        expected = network.feature_maps(images)
-        use_winograd(network.features.backbone)
-        for ours, theirs in zip(network.feature_maps(images), expected, strict=True):
-            assert 0 < (ours - theirs).norm() < 1e-4 * theirs.norm()
 
 
 def test_a_muon_step_on_paper():
@@ -204,7 +228,7 @@ def test_vgg_learns_with_the_multibox_objective(shapes):
 def test_each_switch_reaches_the_recipe(cli, shapes, monkeypatch, switch, changes):
     asked = []
     monkeypatch.setattr(
-        "multibox.workflows.train.run_training", lambda _, options: asked.append(options) or Path()
+        "multibox.workflows.train._run", lambda _, options, *rest: asked.append(options) or Path()
     )
     assert cli("train", shapes, f"--no-{switch.replace('_', '-')}").code == 0
     recipe = choose_recipe(DESIGNS["lite"], 5000, World(CPU), *asked)

@@ -122,10 +122,26 @@ def test_a_timed_run_fits_its_whole_schedule_in(tiny, monkeypatch, no_report):
     clock = iter(range(10**6))
     fake = type("Clock", (), {"monotonic": staticmethod(lambda: next(clock))})
     monkeypatch.setattr(loop, "time", fake)
-    monkeypatch.setattr("multibox.workflows.train.time", fake)
-    last = log_of(multibox.train(tiny, TINY_MODEL, seconds=100, **QUICK))[-1]
+    monkeypatch.setattr("multibox.workflows.train.monotonic", fake.monotonic)
+    last = log_of(multibox.train(tiny, TINY_MODEL, time="1m40s", **QUICK))[-1]
     assert 70 < float(last["seconds"]) < 100
     assert float(last["rate"]) < 1e-4 and last["voc_map"]
+
+
+def test_the_steps_get_their_share_when_preparing_took_all_the_time(tiny, monkeypatch, no_report):
+    clock = iter(range(95, 10**6))
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": lambda: next(clock)}))
+    monkeypatch.setattr("multibox.workflows.train.monotonic", lambda: 0)
+    last = log_of(multibox.train(tiny, TINY_MODEL, seconds=100, **QUICK))[-1]
+    assert 125 <= float(last["seconds"]) < 135 and float(last["epoch"]) >= 5
+
+
+def test_a_callback_gets_the_rows_of_the_log(tiny, no_report):
+    rows = []
+    logged = log_of(multibox.train(tiny, TINY_MODEL, epochs=4, callback=rows.append, **QUICK))
+    for row, written in zip(rows, logged, strict=True):
+        assert row == pytest.approx({k: float(v) for k, v in written.items() if v}, rel=1e-4)
+    assert "voc_map" in rows[-1]
 
 
 @pytest.mark.parametrize(
@@ -212,6 +228,14 @@ def test_two_processes_train_one_model(shapes_run):
         (["--cache-gb", "nan"], "--cache-gb must"),
         (["--seed", "1" * 23], "--seed must"),
         (["--objective", "Multibox"], "Choose from: multibox, aligned"),
+        (["--stage", "3/2"], "such as 2/5"),
+        (["--stage", "two"], "write it as 2/5"),
+        (["--ratios", "2"], "Choose -m classic"),
+        (["--negatives", "2"], "Choose -m classic"),
+        (["-m", "classic", "--ratios", "0.5"], "its reciprocal"),
+        (["-m", "classic", "--ratios", "2;3"], "write it as 2,3"),
+        (["-m", "classic", "--match-iou", "50"], "at most 1"),
+        (["-m", "base", "--init", "random"], "-m wide"),
         (["--device", "abacus"], "--device cpu"),
     ],
 )

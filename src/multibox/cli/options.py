@@ -1,4 +1,4 @@
-"""Arguments that several commands share, and the parsers of sizes and durations."""
+"""Arguments that several commands share, and the parser of sizes."""
 
 import re
 from pathlib import Path
@@ -49,14 +49,3 @@ def parse_size(text: str | None) -> Size | None:
     if not (match := re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", text.strip())):
         raise MultiboxError(f"--size {text}: write it as 320 or 480x288")
     return int(match[1]), int(match[2] or match[1])
-
-
-def parse_duration(text: str | None) -> float | None:
-    """Seconds, from `90s`, `5m`, `1.5h` or `1h30m`."""
-    if text is None:
-        return None
-    amount = r"(\d+(?:\.\d+)?)\s*"
-    match = re.fullmatch(rf"(?:{amount}h)?(?:{amount}m(?:in)?)?(?:{amount}s)?", text.strip())
-    if not match:
-        raise MultiboxError(f"--time {text}: write it with a unit, as 90s, 5m or 1h30m")
-    return sum(float(v or 0) * unit for v, unit in zip(match.groups(), (3600, 60, 1), strict=True))

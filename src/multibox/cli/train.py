@@ -1,8 +1,10 @@
 """`multibox train`."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated
+from string import digits
+from typing import Annotated, TypeVar, cast
 
 from typer import Option
 
@@ -14,15 +16,15 @@ from multibox.cli.options import (
     InputSize,
     Model,
     SeveralData,
-    parse_duration,
     parse_size,
 )
+from multibox.core.errors import MultiboxError
 from multibox.model.designs import DEFAULT_MODEL
 from multibox.training.objectives import OBJECTIVES
-from multibox.training.options import CACHE_GB, Init, TrainOptions
+from multibox.training.options import Init
 
-_NOT_PASSED_ON = ("data", "format", "time", "size", "keep")
-"""Every other parameter of the command is a field of `TrainOptions` by the same name."""
+T = TypeVar("T")
+METHOD = "The paper's method"
 
 
 def train(
@@ -33,6 +35,9 @@ def train(
     ] = None,
     epochs: Annotated[float | None, Option(help="The length of the schedule.")] = None,
     time: Annotated[str | None, Option(help="Fit the whole run into 90s, 5m, 2h...")] = None,
+    stage: Annotated[
+        str, Option(metavar="K/N", help="Run part K of a schedule of N equal parts.")
+    ] = "1/1",
     size: InputSize = None,
     keep: Annotated[
         list[str] | None,
@@ -48,6 +53,18 @@ def train(
     rate: Annotated[float | None, Option("--rate", "--lr", help="The peak learning rate.")] = None,
     backbone: Annotated[str | None, Option(help="A timm model, for lite or base.")] = None,
     objective: Annotated[str | None, Option(help=f"The loss: {', '.join(OBJECTIVES)}.")] = None,
+    ratios: Annotated[
+        str | None, Option(help="Aspect ratios of the default boxes: 2,3.", rich_help_panel=METHOD)
+    ] = None,
+    match_iou: Annotated[
+        float | None, Option(help="The IoU that makes a match: 0.5.", rich_help_panel=METHOD)
+    ] = None,
+    negatives: Annotated[
+        float | None, Option(help="Negatives for each positive: 3.", rich_help_panel=METHOD)
+    ] = None,
+    hard_negatives: Annotated[
+        bool, Option(help="Switch off for random negatives.", rich_help_panel=METHOD)
+    ] = True,
     init: Annotated[Init | None, Option(help="Start here, not from a detector.")] = None,
     paper: Annotated[bool, Option("--paper", help="The paper's 60,000 SGD steps.")] = False,
     mirror: Annotated[bool, Option(help="Switch off for letters and arrows.")] = True,
@@ -56,7 +73,7 @@ def train(
     patches: Annotated[bool, Option(help="Sample patches of pictures.")] = True,
     seed: Annotated[int, Option(help="Repeats a CPU run.")] = 0,
     device: Device = None,
-    cache_gb: Annotated[float, Option(help="Memory for decoded pictures.")] = CACHE_GB,
+    cache_gb: Annotated[float | None, Option(help="Memory for decoded pictures.")] = None,
 ) -> None:
     """Train a detector on labelled pictures. No option is needed.
 
@@ -67,22 +84,50 @@ def train(
       multibox train raccoons --keep person,dog
       multibox train cells --resume
     """
-    settings = {name: value for name, value in locals().items() if name not in _NOT_PASSED_ON}
-    options = TrainOptions(
-        **settings,
-        seconds=parse_duration(time),
-        size=parse_size(size),
-        keep=",".join(keep) if keep else None,
-    )
     _keep_idle_threads_from_spinning()
     from multibox.report.next_steps import detect_command
-    from multibox.workflows.train import run_training
 
     dataset = multibox.load_dataset(data, images, format=format)
-    run = run_training(dataset, options)
+    run = multibox.train(
+        dataset,
+        model,
+        out=out,
+        keep=",".join(keep) if keep else None,
+        background=background,
+        resume=resume,
+        epochs=epochs,
+        time=time,
+        stage=cast(tuple[int, int], _numbers("--stage", stage, int, "2/5")),
+        size=parse_size(size),
+        batch=batch,
+        rate=rate,
+        backbone=backbone,
+        objective=objective,
+        ratios=None if ratios is None else _numbers("--ratios", ratios, float, "2,3"),
+        match_iou=match_iou,
+        negatives=negatives,
+        hard_negatives=hard_negatives,
+        init=init,
+        paper=paper,
+        mirror=mirror,
+        colour=colour,
+        zoom_out=zoom_out,
+        patches=patches,
+        seed=seed,
+        device=device,
+        cache_gb=cache_gb,
+    )
     if os.environ.get("RANK", "0") == "0":
         print(f"The model is in {run}. Open {run / 'report.html'} to see how it does. Try it:")
         print(" ", detect_command(dataset, run))
+
+
+def _numbers(option: str, text: str, kind: Callable[[str], T], example: str) -> tuple[T, ...]:
+    """A list of numbers that are separated as in the example."""
+    try:
+        return tuple(map(kind, text.split(example.strip(digits))))
+    except ValueError:
+        raise MultiboxError(f"{option} {text}: write it as {example}") from None
 
 
 def _keep_idle_threads_from_spinning() -> None:

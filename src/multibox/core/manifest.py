@@ -13,7 +13,7 @@ from multibox.core.errors import MultiboxError, first_line
 from multibox.core.spec import MAX_SIDE, Fraction, ModelSpec
 
 T = TypeVar("T", bound="Stored")
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 METADATA_KEY = "multibox"
 Cells = Annotated[int, Meta(ge=1, le=MAX_SIDE)]
 
@@ -122,7 +122,7 @@ def from_metadata(metadata: dict[str, str] | None, kind: type[T], path: Path) ->
         if (version := msgspec.json.decode(text, type=_Versioned).format_version) > FORMAT_VERSION:
             raise MultiboxError(f"{path}: its format, {version}, is newer. Upgrade multibox.")
         content = msgspec.json.decode(text)
-        if version < FORMAT_VERSION:
+        if version == 1:  # Format 3 only adds fields, whose defaults are what format 2 implied.
             kind.upgrade(content)
         return msgspec.convert(content | {"format_version": FORMAT_VERSION}, kind)
     except (msgspec.DecodeError, RecursionError, LookupError, TypeError, AttributeError) as error:

@@ -4,6 +4,7 @@ These types are stored in model files, so their limits are checked whenever a fi
 """
 
 import math
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from msgspec import Meta, Struct
@@ -24,35 +25,70 @@ Scores = Literal["softmax", "sigmoid"]
 Clip = Literal["none", "corners", "size", "centre-and-size"]
 Score = TypeVar("Score", float, "Floats")
 
+PAPER_RATIOS = (2.0, 3.0)
+MAX_RATIOS = 8
 
-class PriorSpec(Struct, frozen=True):
+
+class _Spec(Struct, frozen=True):
+    def replace(self, **changes: Any) -> Self:
+        """A copy in which those fields have other values."""
+        return replace(self, **changes)
+
+
+class PriorSpec(_Spec, frozen=True):
     """The default boxes of each map. `model/priors.py` lays them out.
 
     Attributes:
         sizes: the side of each map's square box, and one more for the last map's larger square.
-        boxes_per_cell: how many of the shapes (square, larger square, 2, 1/2, 3, 1/3) a map has.
+        boxes_per_cell: how many shapes each map has, of these in order: the square, the larger
+            square, and then a wide and a tall box for each of `ratios`.
         steps: pixels between cell centres. Without them, cells divide the input evenly.
         reference: the input side that `sizes` and `steps` are meant for. At another input size,
             sizes scale with the shorter side and cells divide the input evenly. Without a
             reference, both are absolute.
         clip: what is clamped to the picture.
         variances: the divisors of the four offsets.
+        ratios: the aspect ratios above 1. Change them with `with_ratios`.
     """
 
     sizes: tuple[Positive, ...]
-    boxes_per_cell: Annotated[tuple[Literal[1, 4, 6], ...], Meta(min_length=1)]
+    boxes_per_cell: Annotated[tuple[Annotated[int, Meta(ge=1)], ...], Meta(min_length=1)]
     steps: tuple[Positive, ...] | None = None
     reference: Side | None = None
     clip: Clip = "none"
     variances: tuple[Positive, Positive, Positive, Positive] = (0.1, 0.1, 0.2, 0.2)
+    ratios: tuple[float, ...] = PAPER_RATIOS
 
     def __post_init__(self) -> None:
         maps = len(self.boxes_per_cell)
         if len(self.sizes) != maps + 1 or (self.steps is not None and len(self.steps) != maps):
             raise ValueError(f"{maps} maps need {maps + 1} box sizes and {maps} steps")
+        if len(self.ratios) > MAX_RATIOS or not all(1 < ratio <= 100 for ratio in self.ratios):
+            raise ValueError(
+                f"give up to {MAX_RATIOS} aspect ratios from 1 to 100, since each also stands for "
+                "its reciprocal"
+            )
+        used, shapes = max(self.boxes_per_cell), 2 + 2 * len(self.ratios)
+        if used > shapes or (used < shapes and self.ratios != PAPER_RATIOS):
+            raise ValueError(f"these ratios make {shapes} boxes in a cell, not {used}")
+
+    def with_ratios(self, ratios: Iterable[float]) -> Self:
+        """The same with other aspect ratios. A map that had only the first few still has so many.
+
+        The ratio 1 is always there, as two squares.
+        """
+        oblongs = tuple(dict.fromkeys(float(ratio) for ratio in ratios if ratio != 1))
+        used, shapes = max(self.boxes_per_cell), 2 + 2 * len(oblongs)
+        boxes = tuple(shapes if n == used else min(n, shapes) for n in self.boxes_per_cell)
+        return replace(self, ratios=oblongs, boxes_per_cell=boxes)
+
+    @property
+    def aspect_ratios(self) -> list[float]:
+        """The paper's `a_r` besides 1, in the order of a cell's boxes."""
+        return [each for ratio in self.ratios for each in (ratio, 1 / ratio)]
 
 
-class NMSSpec(Struct, frozen=True):
+class NMSSpec(_Spec, frozen=True):
     """Non-maximum suppression. The defaults are those that the paper evaluates with."""
 
     iou: Fraction = 0.45
@@ -78,7 +114,7 @@ class Calibration(Struct, frozen=True):
         return type(self)(1 / self.slope, -self.shift / self.slope)
 
 
-class ModelSpec(Struct, frozen=True):
+class ModelSpec(_Spec, frozen=True):
     """One model.
 
     Attributes:

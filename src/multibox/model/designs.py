@@ -100,12 +100,10 @@ DESIGNS = {
     for spec in (
         modern_design("lite", _pyramid(_MOBILENET, 96, True), 320),
         modern_design("base", {"type": "transformer", "backbone": DINOV2, "width": 128}, 384),
+        modern_design("wide", _pyramid("resnet50.a1_in1k", 192, False), 512),
         paper_design("classic", _CHAIN, _CLASSIC_PRIORS),
         paper_design("ssd300", _vgg(_CONV8, _HALVING, _UNPADDED, _UNPADDED), _SSD300_PRIORS),
         paper_design("ssd512", _vgg(_CONV8, _HALVING, _HALVING, _HALVING, _CONV12), _SSD512_PRIORS),
         paper_design("ssd300-pool6", _vgg(_CONV8, _HALVING, _HALVING, pool=True), _POOL6_PRIORS),
     )
 }
-
-CONVOLUTIONAL_BASE = modern_design("base", _pyramid("resnet50.a1_in1k", 192, False), 512)
-"""What `base` is with a convolutional backbone, or from random weights. All of it learns."""

@@ -44,6 +44,10 @@ class SSD(nn.Module):
         self.spec = spec
         own, *kept = spec.branches or (spec,)
         self.features = build_features(own.features, pretrained)
+        if (maps := len(self.features.channels)) != len(own.priors.boxes_per_cell):
+            raise MultiboxError(
+                f"{spec.name} has {maps} feature maps, and needs default boxes for each"
+            )
         self.loc, self.conf = (
             Head(
                 self.features.channels,

@@ -14,9 +14,6 @@ Box = tuple[float, float, float, float]
 CENTRE, SIZE, VARIANCES = slice(0, 2), slice(2, 4), slice(4, 8)
 """The columns of a prior box."""
 
-ASPECT_RATIOS = (2, 1 / 2, 3, 1 / 3)
-"""The paper's `a_r`, besides 1. A map with four boxes in a cell leaves out 3 and 1/3."""
-
 
 def paper_scales(m: int, s_min: float = 0.2, s_max: float = 0.9) -> tuple[float, ...]:
     """Equation 4, the scale `s_k` of each of `m` maps, and `s_(m+1)` for the last larger square."""
@@ -32,7 +29,7 @@ def box_shapes(spec: PriorSpec, level: int, size: Size) -> list[tuple[float, flo
     zoom = min(size) / spec.reference if spec.reference else 1.0
     s_k, s_next = zoom * spec.sizes[level], zoom * spec.sizes[level + 1]
     larger = math.sqrt(s_k * s_next)
-    oblongs = [(s_k * math.sqrt(a_r), s_k / math.sqrt(a_r)) for a_r in ASPECT_RATIOS]
+    oblongs = [(s_k * math.sqrt(a_r), s_k / math.sqrt(a_r)) for a_r in spec.aspect_ratios]
     return [(s_k, s_k), (larger, larger), *oblongs][: spec.boxes_per_cell[level]]
 
 

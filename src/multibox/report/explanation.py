@@ -12,15 +12,13 @@ from PIL import Image
 from multibox.core.boxes import Floats, Pixels
 from multibox.data.dataset import Sample
 from multibox.model.files import Model
-from multibox.model.priors import ASPECT_RATIOS, box_shapes, cell_step
+from multibox.model.priors import box_shapes, cell_step
 from multibox.report.drawing import class_colour
 from multibox.report.evaluation import short_name
 from multibox.report.pages import encoded, marks, write_page
 from multibox.report.walkthrough import Forward, Lesson
 
 CHANNELS_SHOWN = 3
-SHAPES = ("1:1", "1:1 large", *(f"{a:g}:1" if a > 1 else f"1:{1 / a:g}" for a in ASPECT_RATIOS))
-"""The default boxes of a cell, in their order, as width to height."""
 
 
 def write_explanation(
@@ -53,6 +51,7 @@ def write_explanation(
         for level, cells in enumerate(manifest.maps)
     ]
     objects = np.column_stack([sample.xyxy / (sample.size * 2), sample.class_id])
+    oblongs = [f"{a:g}:1" if a > 1 else f"1:{1 / a:g}" for a in spec.priors.aspect_ratios]
     write_page(
         path,
         "explain.html",
@@ -72,7 +71,8 @@ def write_explanation(
             "classes": spec.classes,
             "colours": [class_colour(i) for i in range(len(spec.classes))],
             "maps": maps,
-            "shapes": SHAPES,
+            "shapes": ["1:1", "1:1 large", *oblongs],
+            "matchIou": lesson.match_iou,
             "pictureSize": sample.size,
             "calibrated": spec.calibration is not None,
             "maxDetections": spec.nms.max_detections,

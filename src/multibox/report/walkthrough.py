@@ -1,6 +1,5 @@
 """One picture's real tensors at each step of the method, from the code that training calls."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,7 +23,7 @@ from multibox.model.surgery import branches_of
 from multibox.training.objectives import OBJECTIVES, usual_objective
 from multibox.training.objectives.multibox import mine_hard_negatives
 from multibox.training.preview import Example, augmented_examples
-from multibox.training.recipe import Augmentation, Recipe
+from multibox.training.recipe import MATCH_IOU, NEGATIVES, Augmentation, Recipe
 from multibox.training.targets import pad_targets
 
 CANDIDATES_SHOWN = 3000
@@ -69,6 +68,7 @@ class Lesson:
         terms: those of the loss, by name.
         own_augmentation: whether the examples show how the model was trained. If it learned from
             unchanged pictures, or does not say, they show the paper's augmentation.
+        match_iou, negatives_per_positive, hard_negatives: the model's settings of the paper's loss.
     """
 
     matches: Floats
@@ -78,6 +78,9 @@ class Lesson:
     terms: dict[str, float]
     examples: list[Example]
     own_augmentation: bool
+    match_iou: float
+    negatives_per_positive: float
+    hard_negatives: bool
 
 
 @torch.no_grad()
@@ -156,18 +159,20 @@ def _columns(predictions: Predictions, scores: Tensor, spec: ModelSpec) -> dict[
 def run_lesson(model: Model, predictions: Predictions, sample: Sample) -> Lesson:
     """The sample's class ids must be the model's."""
     spec, priors, record = model.manifest.spec, model.network.priors(), model.manifest.training
-    recipe = record.recipe if record else {}
-    objective = OBJECTIVES.get(str(recipe.get("objective"))) or OBJECTIVES[usual_objective(spec)]
+    recipe = msgspec.convert(record.recipe, Recipe) if record and record.recipe else None
+    stated = record and OBJECTIVES.get(record.recipe.get("objective", ""))
+    objective = stated or OBJECTIVES[usual_objective(spec)]
     targets = pad_targets([sample], len(spec.classes))
-    loss = objective.load()(predictions, priors, targets, spec.size)
+    loss = objective.load(recipe)(predictions, priors, targets, spec.size)
     box = (loss.matched[0] >= 0).nonzero()[:, 0]
     owner = loss.matched[0, box]
     overlap = iou(prior_corners(priors[box]), targets.boxes[0, owner])
     negative = loss.negative[0].nonzero()[:, 0]
-    own = _own_augmentation(recipe)
+    own = recipe.applied_augmentation if recipe and recipe.applied_augmentation.kinds else None
+    negatives = recipe.negatives if recipe else NEGATIVES
     hardest_first = _best_first(torch.column_stack([negative, loss.box_conf[0, negative]]))
     positive = loss.matched >= 0
-    hardest = mine_hard_negatives(loss.box_conf, positive, ~positive)
+    hardest = mine_hard_negatives(loss.box_conf, positive, ~positive, negatives)
     share = loss.box_conf[hardest].sum() / loss.box_conf[~positive].sum().clamp(min=1e-30)
     return Lesson(
         matches=_best_first(torch.column_stack([box, owner, overlap])).numpy(),
@@ -177,14 +182,10 @@ def run_lesson(model: Model, predictions: Predictions, sample: Sample) -> Lesson
         terms={name: float(term) for name, term in loss.terms.items()},
         examples=augmented_examples([sample] * EXAMPLES, spec.size, own or Augmentation()),
         own_augmentation=own is not None,
+        match_iou=recipe.match_iou if recipe else MATCH_IOU,
+        negatives_per_positive=negatives,
+        hard_negatives=not recipe or recipe.hard_negatives,
     )
-
-
-def _own_augmentation(recipe: Mapping[str, object]) -> Augmentation | None:
-    if not recipe:
-        return None
-    applied = msgspec.convert(recipe, Recipe).applied_augmentation
-    return applied if applied.kinds else None
 
 
 def _best_first(rows: Tensor) -> Tensor:

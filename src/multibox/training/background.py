@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from multibox.core.errors import MultiboxError
-from multibox.data.dataset import Dataset, Problem, Sample
+from multibox.data.dataset import Dataset, Problem, Sample, unreadable
 from multibox.data.holdout import LARGEST_SHARE, PICTURES
-from multibox.data.measuring import unreadable
 from multibox.data.splits import fingerprint
 from multibox.inference.sources import find_sources
 from multibox.media.images import read_header

@@ -11,7 +11,7 @@ from multibox.core.class_names import class_ids_in
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.manifest import TrainingRecord
 from multibox.core.progress import log
-from multibox.core.spec import Size
+from multibox.core.spec import ModelSpec, Size
 from multibox.data.check import Check, check_dataset, summarise
 from multibox.data.dataset import Dataset
 from multibox.data.holdout import holdouts_of
@@ -35,7 +35,7 @@ from multibox.training.input_size import choose_size
 from multibox.training.keeping import classes_of, kept_branches, without_classes
 from multibox.training.learner import Learner, part
 from multibox.training.loop import INVENTORY, Loop
-from multibox.training.memory import require_memory
+from multibox.training.memory import cache_bytes, require_memory
 from multibox.training.options import TrainOptions
 from multibox.training.recipes import choose_precision, choose_recipe
 from multibox.training.run_data import validation_names
@@ -53,7 +53,8 @@ def start_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: Wo
     learned = without_classes(dataset, classes_of(frozen))
     design, source = design_and_source(options, branches, learned.classes)
     pictures = learned.splits.get("train", learned.samples)
-    size = options.input_size or choose_size(design, pictures, world.device)
+    own_size = design.size if isinstance(options.model, ModelSpec) else None
+    size = options.input_size or own_size or choose_size(design, pictures, world.device)
     background = None if options.background is None else os.path.abspath(options.background)
     # All labels go into the checks, so that `eval` can tell which pictures they held back.
     checked, held_back = _checked(dataset, size, None, background, world)
@@ -61,8 +62,8 @@ def start_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: Wo
     train, val = own_pictures(checked, "train"), checked.splits["val"]
     spec = replace(design, classes=tuple(learned.classes), size=size, spare_slots=0)
     network, start = initial_network(spec, source, options)
-    new_classes = source is not None and known_classes(source, spec.classes) < len(spec.classes)
-    recipe = choose_recipe(spec, len(train), world, options, new_classes)
+    known = known_classes(source, spec.classes) if source else None
+    recipe = choose_recipe(spec, len(train), world, options, known)
     learner = Learner(network, recipe, world)
     require_memory(network, recipe.batch // world.size)
     has_norms = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
@@ -88,7 +89,8 @@ def start_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: Wo
     _announce(state, run, world)
     if spec.name == DEFAULT_MODEL and len(train) < SMALL_DATA:
         log.info("Tip       with so few pictures, -m base often learns better, but detects slower")
-    return Loop(learner, checked, inventory(checked), run, state, options.cache_gb, kept)
+    cache = cache_bytes(options.cache_gb, world)
+    return Loop(learner, checked, inventory(checked), run, state, cache, kept)
 
 
 def resume_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: World) -> Loop:
@@ -128,7 +130,7 @@ def resume_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: W
         raise MultiboxError(f"{run.checkpoint}: damaged ({first_line(error)})") from error
     log.info("Resuming at %.0f%%, with the run's own settings", 100 * state.progress)
     _announce(state, run, world)
-    loop = Loop(learner, checked, now, run, state, options.cache_gb, kept)
+    loop = Loop(learner, checked, now, run, state, cache_bytes(options.cache_gb, world), kept)
     if changed and state.validated_at[0]:
         log.info("Scoring the best model again, on the data as it is now")
         loop.score_best_again()

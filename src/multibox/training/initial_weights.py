@@ -1,31 +1,46 @@
 """The network that a run starts with."""
 
 from collections.abc import Sequence
+from typing import cast
 
+import msgspec
 import torch
 from msgspec.structs import replace
 
 from multibox.core.class_names import class_ids_in
 from multibox.core.errors import MultiboxError
+from multibox.core.files import StrPath
+from multibox.core.progress import log
 from multibox.core.spec import ModelSpec
 from multibox.model.backbones import input_scaling, is_transformer
-from multibox.model.designs import BUNDLED, CONVOLUTIONAL_BASE, DEFAULT_MODEL, DESIGNS
+from multibox.model.designs import BUNDLED, DEFAULT_MODEL, DESIGNS
 from multibox.model.files import Model, load_model
+from multibox.model.heads import Head
 from multibox.model.network import SSD
 from multibox.model.surgery import branches_of
 from multibox.training.objectives import OBJECTIVES
 from multibox.training.options import TrainOptions
 
 
+def stated_design(options: TrainOptions) -> ModelSpec | None:
+    """The spec that the options name or hold. A run or a model file has its own, so gives none."""
+    if isinstance(options.model, ModelSpec):
+        return options.model
+    return DESIGNS.get(options.model) if isinstance(options.model, str) else None
+
+
 def starting_branches(options: TrainOptions) -> list[Model]:
     """The branches of the model that the options name. A design without weights has none."""
-    named = isinstance(options.model, str) and options.model in DESIGNS
-    trained = not named or (options.model in BUNDLED and not options.backbone)
-    if trained and (not named or not options.init):
-        return branches_of(load_model(options.model))
+    design = stated_design(options)
+    if design is None:
+        return branches_of(load_model(cast(StrPath, options.model)))
+    if design.name in BUNDLED and not (options.backbone or options.init):
+        bundled = load_model(design.name)
+        if bundled.manifest.spec.backbone == design.backbone:
+            return [bundled]
     if options.keep is not None:
         raise MultiboxError(
-            f"{options.model} comes with no trained weights, so it has no classes to --keep. "
+            f"{design.name} comes with no trained weights, so it has no classes to --keep. "
             "Name a trained model with -m."
         )
     return []
@@ -45,28 +60,46 @@ def design_and_source(
     ones have been fitted to narrower data.
     """
     source = max(reversed(branches), key=lambda each: known_classes(each, classes), default=None)
-    spec = source.manifest.spec if source else DESIGNS[str(options.model)]
+    spec = stated_design(options) or cast(Model, source).manifest.spec
     if spec.features["type"] == "transformer":
-        spec = _base_for(spec, options)
+        spec = _frozen_or_wide(spec, options)
     if options.backbone:
         mean, std = input_scaling(options.backbone)
         features = spec.features | {"backbone": options.backbone}
         spec = replace(spec, features=features, mean=mean, std=std)
     if options.objective:
         spec = OBJECTIVES[options.objective].suited(spec)
-    return spec.with_calibration(None), None if options.init or options.backbone else source
+    return _with_ratios(spec, options.ratios), None if options.init or options.backbone else source
 
 
-def _base_for(spec: ModelSpec, options: TrainOptions) -> ModelSpec:
-    """A transformer stays frozen, so it needs pretrained weights. Other backbones learn."""
-    if not options.backbone or not is_transformer(options.backbone):
-        return CONVOLUTIONAL_BASE if options.backbone or options.init == "random" else spec
+def _frozen_or_wide(spec: ModelSpec, options: TrainOptions) -> ModelSpec:
+    """A transformer stays frozen, so it needs pretrained weights. Other backbones go to `wide`."""
+    if options.backbone and not is_transformer(options.backbone):
+        log.info("%s is no transformer, so the design is wide, not %s", options.backbone, spec.name)
+        return DESIGNS["wide"]
     if options.init == "random":
         raise MultiboxError(
-            f"{options.backbone} would stay frozen, so it cannot start from random weights. "
-            "Leave out --init random, or choose a convolutional --backbone."
+            f"{options.backbone or spec.backbone} would stay frozen, so it cannot start from "
+            "random weights. Leave out --init random, or choose -m wide."
         )
     return spec
+
+
+def _with_ratios(spec: ModelSpec, ratios: Sequence[float] | None) -> ModelSpec:
+    """The uncalibrated spec with those ratios, checked as it would be when read from a file."""
+    if ratios is not None and max(spec.priors.boxes_per_cell) == 1:
+        raise MultiboxError(
+            f"--ratios is for the paper's designs, and {spec.name} has one square box in a cell. "
+            "Choose -m classic, or add --objective multibox."
+        )
+    try:
+        priors = spec.priors if ratios is None else spec.priors.with_ratios(ratios)
+        spec = msgspec.convert(msgspec.to_builtins(replace(spec, priors=priors)), ModelSpec)
+    except (ValueError, TypeError, msgspec.ValidationError) as error:
+        raise MultiboxError(f"{spec.name} cannot be built so: {error}") from error
+    if spec.branches:
+        raise MultiboxError("A spec with branches cannot be trained. Name the run, and use --keep.")
+    return spec.with_calibration(None)
 
 
 def initial_network(
@@ -102,14 +135,31 @@ def carry_over(source: SSD, target: SSD) -> int:
     old, new = source.spec, target.spec
     ours = target.state_dict()
     for name, weight in source.state_dict().items():
-        if not name.startswith("conf.") and name in ours and ours[name].shape == weight.shape:
+        if (
+            not name.startswith(("loc.", "conf."))
+            and name in ours
+            and ours[name].shape == weight.shape
+        ):
             ours[name].copy_(weight)
-    if (old.scores, old.priors.boxes_per_cell) != (new.scores, new.priors.boxes_per_cell):
+    fit = [conv.weight.shape[1:] for conv in source.loc] == [c.weight.shape[1:] for c in target.loc]
+    if fit:
+        _copy_head(source.loc, target.loc, [0, 1, 2, 3])
+    if not fit or old.scores != new.scores:
         return 0
     ids = class_ids_in(new.classes, old.classes).tolist()
     slots = [*range(new.first_class), *(old.first_class + i if i >= 0 else -1 for i in ids)]
-    for theirs, weight in zip(source.conf.parameters(), target.conf.parameters(), strict=True):
-        rows = theirs.unflatten(0, (-1, old.slots))
-        mean = rows[:, old.class_slots].mean(dim=1, keepdim=True)
-        weight.copy_(torch.cat([rows, mean], dim=1)[:, slots].flatten(0, 1))
+    _copy_head(source.conf, target.conf, slots, old.class_slots)
     return sum(i >= 0 for i in ids)
+
+
+def _copy_head(source: Head, target: Head, slots: list[int], classes: slice = slice(None)) -> None:
+    """Copy each box's rows in the order of `slots`, in which -1 is the mean of `classes`.
+
+    A cell that has gained boxes repeats its last wide and tall ones.
+    """
+    for theirs, weight in zip(source.parameters(), target.parameters(), strict=True):
+        rows = theirs.unflatten(0, (-1, source.values))
+        rows = torch.cat([rows, rows[:, classes].mean(dim=1, keepdim=True)], dim=1)[:, slots]
+        had, has = len(rows), len(weight) // target.values
+        boxes = [box if box < had else max(had - 2 + box % 2, 0) for box in range(has)]
+        weight.copy_(rows[boxes].flatten(0, 1))

@@ -14,7 +14,7 @@ from multibox.core.class_names import class_ids_in
 from multibox.core.errors import MultiboxError
 from multibox.core.manifest import Manifest
 from multibox.core.progress import log
-from multibox.data.dataset import Dataset, Sample
+from multibox.data.dataset import Dataset
 from multibox.model.files import Model
 from multibox.model.surgery import narrowed
 
@@ -46,17 +46,8 @@ def without_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
     stays = class_ids_in(dataset.classes, names) < 0
     if stays.all():
         return dataset
-    ids = np.cumsum(stays) - 1
-
-    def relabelled(sample: Sample) -> Sample:
-        rows = stays[sample.class_id]
-        columns = {c: getattr(sample, c)[rows] for c in ("xyxy", "difficult", "crowd", "area")}
-        unlabelled = tuple(int(ids[i]) for i in sample.unlabelled if stays[i])
-        return replace(
-            sample, class_id=ids[sample.class_id[rows]], unlabelled=unlabelled, **columns
-        )
-
-    splits = {role: list(map(relabelled, samples)) for role, samples in dataset.splits.items()}
+    ids = np.where(stays, np.cumsum(stays) - 1, -1)
+    splits = {role: [s.renumbered(ids) for s in each] for role, each in dataset.splits.items()}
     if not any((~sample.crowd).any() for sample in splits.get("train", ())):
         raise MultiboxError(
             f"--keep names every class that {dataset.name} has training boxes of, so nothing is "

@@ -17,8 +17,7 @@ from multibox.training.freezing import freeze
 from multibox.training.objectives import OBJECTIVES
 from multibox.training.optimizers import build_optimizers
 from multibox.training.recipe import Recipe
-from multibox.training.targets import Targets
-from multibox.training.winograd import use_winograd
+from multibox.training.targets import Targets, to_device
 
 
 class Learner:
@@ -29,22 +28,18 @@ class Learner:
         self.network = network.to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         freeze(network, recipe.frozen_stride)
-        plain_cpu = world.device.type == "cpu" and recipe.precision == "float32"
-        if plain_cpu and recipe.winograd:
-            use_winograd(network.features.backbone)
-            use_winograd(self.average.features.backbone)
         if world.device.type == "cpu" and recipe.precision == "bfloat16":
             guard_convolutions(network)
-        self._loss = OBJECTIVES[recipe.objective].load()
+        self._loss = OBJECTIVES[recipe.objective].load(recipe)
         self._parallel = world.wrap(LearnedLayers(network) if recipe.views else network)
         self._optimizers = build_optimizers(network, recipe)
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
         self._scaler = torch.GradScaler(world.device.type, enabled=recipe.precision == "float16")
         self._priors: dict[Size, Tensor] = {}
-        ours, theirs = (without_frozen_backbone(m).values() for m in (network, self.average))
-        self._averaged = [
-            pair for pair in zip(theirs, ours, strict=True) if pair[0].is_floating_point()
-        ]
+        self._currents, self._averages = (
+            [x for x in without_frozen_backbone(model).values() if x.is_floating_point()]
+            for model in (network, self.average)
+        )
 
     def step(
         self, inputs: Tensor | list[Tensor], targets: Targets, number: int, progress: float
@@ -58,24 +53,21 @@ class Learner:
         recipe, device = self.recipe, self.world.device
         seeds = np.random.SeedSequence([recipe.seed, self.world.rank, number])
         _seed(int(seeds.generate_state(1)[0]), device)
-        size = recipe.size_at(progress, self.network.spec.size)
+        size = recipe.size_at(progress, self.network.spec.size, number)
         if size not in self._priors:
             self._priors[size] = self.average.priors(size)
-        targets, antialias = targets.to(device), self.network.spec.antialias
         if isinstance(inputs, list):
-            inputs = [features.to(device) for features in inputs]
+            inputs = [to_device(features, device) for features in inputs]
         else:
-            inputs, targets = augment(
-                inputs.to(device), targets, size, recipe.augmentation, antialias
-            )
+            pixels, antialias = to_device(inputs, device), self.network.spec.antialias
+            inputs, targets = augment(pixels, targets, size, recipe.augmentation, antialias)
         mixed = None if recipe.precision == "float32" else getattr(torch, recipe.precision)
         with torch.autocast(device.type, mixed, enabled=mixed is not None):
             predictions = self._parallel(inputs)
-        loss = self._loss(predictions, self._priors[size], targets, size)
+        loss = self._loss(predictions, self._priors[size], targets.to(device), size)
         self._scaler.scale(torch.stack([*loss.terms.values()]).sum()).backward()
         self._update(recipe.rate_at(progress))
-        for average, current in self._averaged:
-            average.lerp_(current, 1 / (1 + recipe.averaging * number))
+        torch._foreach_lerp_(self._averages, self._currents, 1 / (1 + recipe.averaging * number))
         return {name: term.detach() for name, term in loss.terms.items()}
 
     def weight_norm(self) -> float:

@@ -68,5 +68,11 @@ def build_features(features: dict[str, Any], pretrained: bool) -> FeatureExtract
     if name not in {module.name for module in iter_modules(__path__)}:
         raise MultiboxError(f"there is no feature extractor named {name!r}")
     extractor = import_module(f"{__name__}.{name}").Extractor
-    built: FeatureExtractor = extractor(msgspec.convert(features, extractor.Settings), pretrained)
+    if unknown := features.keys() - {"type", "backbone", *extractor.Settings.__struct_fields__}:
+        raise MultiboxError(f"{name} features have no setting named {min(unknown)!r}")
+    try:
+        settings = msgspec.convert(features, extractor.Settings)
+    except msgspec.ValidationError as error:
+        raise MultiboxError(f"the settings of the {name} features are wrong: {error}") from error
+    built: FeatureExtractor = extractor(settings, pretrained)
     return built

@@ -1,5 +1,6 @@
 // Steps 2 and 3, which share one chosen default box.
-const SHAPE_COLOURS = ["#ffb000", "#00c2ff", "#ff4f8b", "#3ddc84", "#b388ff", "#ff6d2e"];
+const PALETTE = ["#ffb000", "#00c2ff", "#ff4f8b", "#3ddc84", "#b388ff", "#ff6d2e"];
+const SHAPE_COLOURS = data.shapes.map((_, shape) => PALETTE[shape] ?? `hsl(${shape * 137} 90% 65%)`);
 const backdrops = new Map();
 let chosen;
 

@@ -7,9 +7,9 @@ function describeMatches(rows) {
   if (!data.objects.length) return "There is no object to match, so there are no positives, and every box is background.";
   if (!rows.length) return "No default box is matched to it.";
   const byMap = data.maps.map(map => [rows.filter(row => row.map === map).length, map.name]).filter(([count]) => count);
-  const forced = softmax && rows.filter(row => row.overlap < 0.5).length;
+  const forced = softmax && rows.filter(row => row.overlap < data.matchIou).length;
   return `${counted(rows.length, "positive")}: ${byMap.map(parts => parts.join(" on ")).join(", ")}.`
-    + (forced ? ` ${forced} with an IoU under 0.5 ${forced === 1 ? "is" : "are"} there only as an object's best box.` : "");
+    + (forced ? ` ${forced} with an IoU under ${data.matchIou} ${forced === 1 ? "is" : "are"} there only as an object's best box.` : "");
 }
 
 function showMatches() {

@@ -1,8 +1,9 @@
 """The table of training objectives. It needs no torch, so that options can be checked at once."""
 
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 
     from multibox.model.network import Predictions
     from multibox.training.objectives.base import Loss
+    from multibox.training.recipe import Recipe
     from multibox.training.targets import Targets
 
 LossFunction = Callable[["Predictions", "Tensor", "Targets", Size], "Loss"]
@@ -26,16 +28,18 @@ class Objective(NamedTuple):
         module: the module of this package whose function `loss` is a `LossFunction`.
         scores: the type of score that it trains.
         single_box_becomes: the default boxes that it needs in a cell which has only one.
+        settings: the fields of the recipe that its `loss` takes as keyword arguments.
     """
 
     module: str
     scores: Scores
-    single_box_becomes: Literal[1, 4, 6] = 1
+    single_box_becomes: int = 1
+    settings: tuple[str, ...] = ()
 
-    def load(self) -> LossFunction:
-        """The loss function."""
-        function: LossFunction = import_module(f"{__name__}.{self.module}").loss
-        return function
+    def load(self, recipe: "Recipe | None" = None) -> LossFunction:
+        """The loss function, with the recipe's settings or else its defaults."""
+        settings = {name: getattr(recipe, name) for name in self.settings} if recipe else {}
+        return partial(import_module(f"{__name__}.{self.module}").loss, **settings)
 
     def suited(self, spec: ModelSpec) -> ModelSpec:
         """The model, changed as little as this objective needs."""
@@ -43,8 +47,9 @@ class Objective(NamedTuple):
         return replace(spec, scores=self.scores, priors=replace(spec.priors, boxes_per_cell=boxes))
 
 
+MULTIBOX_SETTINGS = ("match_iou", "negatives", "hard_negatives")
 OBJECTIVES = {
-    "multibox": Objective("multibox", "softmax", single_box_becomes=6),
+    "multibox": Objective("multibox", "softmax", single_box_becomes=6, settings=MULTIBOX_SETTINGS),
     "aligned": Objective("task_aligned", "sigmoid"),
 }
 

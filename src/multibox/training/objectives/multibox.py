@@ -1,7 +1,5 @@
 """The paper's training objective (section 2.2): matching, hard negative mining and the loss."""
 
-from collections.abc import Callable
-
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,10 +9,9 @@ from multibox.model.network import Predictions
 from multibox.model.offsets import encode, prior_corners
 from multibox.model.overlap import iou
 from multibox.training.objectives.base import UNMATCHED, Loss, in_crowd, matched_objects
+from multibox.training.recipe import MATCH_IOU, NEGATIVES
 from multibox.training.targets import Targets
 
-MATCH_IOU = 0.5
-NEGATIVES_PER_POSITIVE = 3
 ALPHA = 1.0
 """The weight of the localisation loss in equation 1."""
 
@@ -24,16 +21,18 @@ def loss(
     priors: Tensor,
     targets: Targets,
     size: Size,
-    choose_negatives: Callable[[Tensor, Tensor, Tensor], Tensor] | None = None,
+    match_iou: float = MATCH_IOU,
+    negatives: float = NEGATIVES,
+    hard_negatives: bool = True,
 ) -> Loss:
     """Equation 1: `L = (L_conf + alpha * L_loc) / N`, where `N` counts the matched default boxes.
 
     `L_loc` (equation 2) is the smooth L1 distance between the predicted offsets `l` and the
     object's offsets `g_hat`, over the positives. `L_conf` (equation 3) is the softmax cross-entropy
-    of the positives' classes, and of background for the mined negatives. An experiment can put
-    `choose_negatives` in the place of `mine_hard_negatives`.
+    of the positives' classes, and of background for the mined negatives. `Recipe` describes the
+    last three arguments.
     """
-    matched = match(targets, priors)
+    matched = match(targets, priors, match_iou)
     positive = matched != UNMATCHED
     boxes, class_id = matched_objects(matched, targets)
     n = positive.sum().clamp(min=1)
@@ -44,24 +43,26 @@ def loss(
 
     entropy = cross_entropy(predictions.logits, class_id, positive, targets.unlabelled)
     eligible = ~positive & ~in_crowd(targets, priors)
-    negative = (choose_negatives or mine_hard_negatives)(entropy, positive, eligible)
+    ranking = entropy if hard_negatives else torch.rand_like(entropy)
+    negative = mine_hard_negatives(ranking, positive, eligible, negatives)
     l_conf = (entropy * (positive | negative)).sum()
     return Loss({"conf": l_conf / n, "loc": ALPHA * l_loc / n}, matched, negative, entropy)
 
 
-def match(targets: Targets, priors: Tensor) -> Tensor:
+def match(targets: Targets, priors: Tensor, match_iou: float = MATCH_IOU) -> Tensor:
     """The paper's matching strategy, as `[batch, boxes]` object indices or `UNMATCHED`.
 
     Every object first gets the default box that overlaps it most. Then each box that is left over
-    takes its best object, if they overlap by 0.5 or more.
+    takes its best object, if they overlap by `match_iou` or more.
     """
     overlap = iou(targets.boxes[:, :, None], prior_corners(priors))
     overlap.masked_fill_(~targets.valid[..., None], -1)
     best, matched = overlap.max(dim=1)
-    matched.masked_fill_(best < MATCH_IOU, UNMATCHED)
+    matched.masked_fill_(best < match_iou, UNMATCHED)
     box, placed = _best_box_of_each_object(overlap)
-    image, index = placed.nonzero(as_tuple=True)
-    return matched.index_put_((image, box[image, index]), index)
+    number = torch.arange(box.shape[1], device=box.device).where(placed, UNMATCHED)
+    forced = torch.full_like(matched, UNMATCHED).scatter_reduce_(1, box, number, "amax")
+    return forced.where(forced != UNMATCHED, matched)
 
 
 def _best_box_of_each_object(overlap: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,13 +102,15 @@ def cross_entropy(
     return entropy.where(positive, -log_c_hat.masked_fill(~allowed, -torch.inf).logsumexp(dim=-1))
 
 
-def mine_hard_negatives(entropy: Tensor, positive: Tensor, eligible: Tensor) -> Tensor:
-    """Per picture, the `eligible` boxes with the highest loss: three for each positive.
+def mine_hard_negatives(
+    entropy: Tensor, positive: Tensor, eligible: Tensor, negatives: float = NEGATIVES
+) -> Tensor:
+    """Per picture, the `eligible` boxes with the highest loss: `negatives` for each positive.
 
-    A picture with no positives gives three, so that photos of background teach something.
-    All arguments and the result are `[batch, boxes]`.
+    A picture with no positives counts as having one, so that photos of background teach something.
+    The tensors and the result are `[batch, boxes]`.
     """
-    wanted = NEGATIVES_PER_POSITIVE * positive.sum(dim=1, keepdim=True).clamp(min=1)
+    wanted = negatives * positive.sum(dim=1, keepdim=True).clamp(min=1)
     order = entropy.detach().masked_fill(~eligible, -1).argsort(dim=1, descending=True, stable=True)
     first = torch.arange(entropy.shape[1], device=entropy.device) < wanted
     return torch.zeros_like(eligible).scatter_(1, order, first) & eligible
