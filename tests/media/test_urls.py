@@ -83,6 +83,13 @@ def test_passwords_stay_out_of_results(login):
     assert urls.without_secrets(url) == "rtsp://camera.invalid/1"
 
 
-def test_an_at_sign_in_a_name_is_no_password():
-    url = "https://site.invalid/icon@2x.png"
-    assert urls.without_secrets(url) == url
+@pytest.mark.parametrize("login", ["", "me:secret@", "me:se/cret@", "me:s@c@ret@"])
+@pytest.mark.parametrize("host", ["site.invalid", "cdn:8080", "[::1]:80"])
+def test_an_at_sign_in_a_name_is_no_password(login, host):
+    url = f"http://{login}{host}/img/icon@2x.png?for=a@b"
+    assert urls.without_secrets(url) == f"http://{host}/img/icon@2x.png"
+
+
+@pytest.mark.parametrize("password", ["123/abc", "12?x"])
+def test_a_cameras_password_may_look_like_a_port(password):
+    assert urls.without_secrets(f"rtsp://me:{password}@camera/1") == "rtsp://camera/1"

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 MAX_DOWNLOAD_BYTES = 100_000_000
 DOWNLOAD_SECONDS = 30
 _URL = re.compile(r"(rtsps?|rtmps?|https?|udp|tcp|srt)://", re.IGNORECASE)
+_HOST = re.compile(r"(\[[^]/@]*\]|[^:/?@]*)(:\d+)?([/?]|$)")
 
 
 def is_url(text: str) -> bool:
@@ -30,8 +31,17 @@ def is_http(text: str) -> bool:
 
 def without_secrets(source: str) -> str:
     """A URL with no password and no query, fit to print and to store."""
-    # A password may hold any sign, but without a colon before it, `icon@2x.png` is only a name.
-    return re.sub(r"(?<=://)[^/]*(:.*)?@|\?.*", "", source) if is_url(source) else source
+    if not is_url(source):
+        return source
+    scheme, _, rest = source.partition("://")
+    # A password may hold any sign, so `me:123/abc@camera` has one, but `cdn:80/icon@2x.png` has
+    # none. A lone word before a colon is taken for a host only on the web.
+    while "@" in rest:
+        host = _HOST.match(rest)
+        if host and (is_http(source) or "." in host[1] or not host[2]):
+            break
+        rest = rest.partition("@")[2]
+    return f"{scheme}://{rest.partition('?')[0]}"
 
 
 def download(url: str) -> bytes:
