@@ -22,12 +22,12 @@ from multibox.media.video import Frame, VideoInfo
 def walkers(rate):
     """Every three seconds someone sets out to cross in six. One box in ten is missed."""
     rng, source = np.random.default_rng(0), Source(Path("hour.mp4"), Path("hour.mp4"))
-    video = VideoInfo(None, Fraction(1, rate), Fraction(rate), Fraction(1), None, live=False)
+    video = VideoInfo(None, Fraction(1, rate), Fraction(rate), None, live=False)
     for number in range(3600 * rate):
         x = (number / rate + np.array([0, 3])) % 6 * 100
         boxes = np.column_stack([x, [50, 250], x + 40, [200, 400]]) + rng.normal(0, 1, (2, 4))
         found = Detections(boxes, np.full(2, 0.9), np.zeros(2, int), ("person",))
-        frame = Frame(np.ones((48, 64, 3), np.uint8), number, number, 1, False, video)
+        frame = Frame(np.ones((48, 64, 3), np.uint8), number, number, 1, video)
         yield Result(source, (640, 480), found[rng.random(2) > 0.1], frame, number / rate)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers import exif, picture, python, write
 from PIL import Image, ImageOps
+from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from multibox import Detector, MultiboxError
 from multibox.media.images import read_header, read_picture, turn_boxes, upright_rgb
@@ -336,3 +337,92 @@ print(stretch(memory[end - size : end].reshape(375, 500, 3), (320, 320)).shape)
 @pytest.mark.skipif(sys.platform == "win32", reason="it needs mprotect")
 def test_resizing_reads_nothing_past_the_pictures_last_byte():
     assert python("-c", OVERREAD).stdout == "(320, 320, 3)\n"
+
+
+RAMP = np.tile(np.arange(256), (64, 1))
+
+
+def grey_of(values, **options):
+    Image.fromarray(values).save("a.tif", **options)
+    return np.asarray(read_picture("a.tif").image)[..., 0]
+
+
+@pytest.mark.parametrize(("low", "high"), [(-13, 4), (15, 34), (0.1, 1.04), (0, 1), (280, 9000)])
+def test_measurements_keep_their_contrast(low, high):
+    assert np.array_equal(grey_of(np.float32(low + RAMP * (high - low) / 255)), RAMP)
+
+
+@pytest.mark.parametrize(
+    ("mark", "tag"), [(np.nan, "nan"), (np.inf, ""), (-9999, ""), (-3.4e38, ""), (0, "0")]
+)
+def test_pixels_with_no_data_are_black_and_do_not_count(mark, tag):
+    values = np.float32(290 + RAMP / 16)
+    values[:40] = mark
+    shown = grey_of(values, tiffinfo={42113: tag} if tag else {})
+    assert np.array_equal(shown[40:], RAMP[40:]) and not shown[:40].any()
+
+
+@pytest.mark.parametrize("stuck", [0, 20_000, 65_535])
+@pytest.mark.parametrize("channels", [1, 3])
+def test_stuck_pixels_and_rows_do_not_count(stuck, channels):
+    values = np.dstack([np.uint16(29_000 + 2 * RAMP)] * channels)
+    values[0] = values[2:4, 7:9] = stuck
+    shown = np.asarray(read_picture(png(values, channels - 1)).image)
+    assert np.array_equal(shown[4:, :, 0], RAMP[4:])
+
+
+def test_a_small_warm_object_is_not_taken_for_stuck_pixels():
+    values = np.uint16(29_000 + RAMP // 64)
+    values[9:12, 9:12], values[30:33, 9:12] = 29_510, 29_170
+    assert grey_of(values)[[10, 31], 10].tolist() == [255, 85]
+
+
+def tiff(values, photometric, extra=(), planar=1):
+    """Written by hand, since Pillow writes only the layouts that it names."""
+    height, width, bands = values.shape
+    tags = ImageFileDirectory_v2(b"II*\0\0\0\0\0")
+    tags.update({256: width, 257: height, 258: (8 * values.itemsize,) * bands, 262: photometric})
+    tags.update({273: (0,), 277: bands, 279: (values.nbytes,), 284: planar})
+    tags.update({338: extra} if extra else {})
+    tags.save(file := io.BytesIO())
+    return file.getvalue() + values.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "photometric", "bands", "extra"),
+    [
+        ("u1", 2, 4, ()),
+        ("u1", 2, 4, (2,)),
+        ("u1", 2, 5, ()),
+        ("u1", 1, 3, (0, 0)),
+        ("<u2", 1, 3, (0, 0)),
+        ("<u2", 1, 4, (0, 0, 0)),
+        ("<u2", 2, 4, ()),
+    ],
+)
+def test_the_first_three_bands_of_a_tiff_are_its_colours(dtype, photometric, bands, extra):
+    values = np.random.default_rng(0).integers(0, 256, (12, 16, bands))
+    stored = (values * (1 if dtype == "u1" else 4095 / 255)).round().astype(dtype)
+    assert np.array_equal(read_picture(tiff(stored, photometric, extra)).image, values[..., :3])
+
+
+def test_real_transparency_in_a_tiff_is_white():
+    values = np.zeros((8, 8, 4), np.uint8)
+    values[4:, :, 3] = 255
+    assert np.asarray(read_picture(tiff(values, 2, (2,))).image)[[0, 7], 0, 0].tolist() == [255, 0]
+
+
+@pytest.mark.parametrize(("bands", "planar"), [(8, 1), (3, 2)])
+def test_a_tiff_that_cannot_be_decoded_is_described(bands, planar):
+    with pytest.raises(MultiboxError, match=f"{bands} bands of 16 bits"):
+        read_picture(tiff(np.zeros((4, 4, bands), "<u2"), 1, (0,) * (bands - 1), planar))
+
+
+@pytest.mark.parametrize(("kind", "remarks"), [(0, 1), (1, 0)], ids=["page", "overview"])
+def test_further_pages_are_mentioned_but_overviews_are_not(kind, remarks):
+    second = Image.new("RGB", (4, 4))
+    second.encoderinfo = {"tiffinfo": {254: kind}}
+    Image.new("RGB", (8, 8), "red").save("a.tif", save_all=True, append_images=[second])
+    said = []
+    assert read_picture("a.tif", report=said.append).image.getpixel((7, 7)) == (255, 0, 0)
+    assert len(said) == remarks

@@ -1,6 +1,7 @@
 import json
 import signal
 import sys
+from collections import Counter
 from fractions import Fraction
 from itertools import islice
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from helpers import film, python, write
+from helpers import TINY_MODEL, film, python, write
 
 from multibox import Detector, MultiboxError, detect
 from multibox.media.video import VideoReader
@@ -141,6 +142,8 @@ def copy(path, frames=None):
         ("a.avi", "libx264", None),
         ("a.flv", "libx264", None),
         ("a.mp4", "libx264", "aac"),
+        ("a.wmv", "wmv2", None),
+        ("a.ogg", "libvpx", None),
     ],
 )
 def test_half_a_video_gives_its_frames_and_is_reported(name, codec, sound, caplog):
@@ -178,7 +181,7 @@ def test_a_video_that_was_written_to_a_pipe_is_not_called_cut_short(format):
 def test_a_damaged_packet_costs_one_frame(caplog):
     damage(path := clip("a.mp4"), "video", 13)
     assert len(read(path)) == 59
-    assert caplog.messages == ["a.mp4: skipped damaged packets of video: 1"]
+    assert caplog.messages == ["a.mp4: damaged packets of video: 1"]
 
 
 @pytest.mark.parametrize("mirror", [False, True])
@@ -191,7 +194,6 @@ def test_the_display_matrix_turns_and_mirrors(turns, mirror):
         out.mux([*stream.encode(av.VideoFrame.from_ndarray(pixels)), *stream.encode()])
     [frame], expected = read("a.mov"), np.rot90(pixels, turns)
     assert np.array_equal(frame.pixels, expected[:, ::-1] if mirror else expected)
-    assert frame.turned == turns % 2
 
 
 @pytest.mark.parametrize(
@@ -310,9 +312,113 @@ writer.close()
     assert outcome.returncode == (-signal.SIGKILL if ending == "kill" else 0), outcome.stderr
     assert ending == "kill" or outcome.stdout.startswith("copy.mp4: cannot write it")
     assert len(facts("copy.mp4")[0]) >= 80
+    with av.open("copy.mp4") as video:
+        assert list(video.decode(audio=0))[-1].time > 2.5
 
 
 def test_a_title_that_is_not_utf_8_does_no_harm():
     path = clip("a.mkv", 3)
     path.write_bytes(path.read_bytes().replace(b"Lavf", b"L\xe4vf"))
     assert len(read(path)) == 3
+
+
+@pytest.mark.parametrize("name", ["a.ts", "a.m2ts"])
+def test_a_transport_stream_that_ends_within_a_packet_is_cut_short(name):
+    path = clip(name, 20)
+    assert read(path)[-1].whole
+    with pytest.raises(MultiboxError, match="cut short"):
+        read(write(name, path.read_bytes()[:-1000]))
+
+
+@pytest.mark.parametrize("name", ["a.mkv", "a.flv", "a.ts", "a.mp4"])
+def test_a_video_with_a_hole_is_not_whole(name, caplog):
+    content = bytearray(clip(name).read_bytes())
+    assert read(name)[-1].whole and not caplog.messages
+    middle = len(content) // 2
+    content[middle : middle + 12_000] = bytes(12_000)
+    assert not read(write(name, bytes(content)))[-1].whole and "damaged" in caplog.text
+
+
+@pytest.mark.parametrize(("name", "sound"), [("a.mp4", "aac"), ("a.mkv", "pcm_s16le")])
+def test_sound_stays_in_step_to_three_samples(name, sound):
+    def heard(path):
+        with av.open(str(path)) as video:
+            frames = [frame for frame in video.decode(audio=0) if frame.time >= 0]
+        samples = np.concatenate([frame.to_ndarray()[0] for frame in frames]).astype(float)
+        return samples[5000 - round(frames[0].time * 48_000) :][:5000]
+
+    times, _ = copy(path := clip(name, 30, sound=sound))
+    assert times[0] == 0 and np.corrcoef(heard(path), heard("copy.mp4"))[0, 1] > np.cos(0.3)
+
+
+def encoded(name, codec, frames, options=None, **settings):
+    with av.open(name, "w") as out:
+        stream = out.add_stream(codec, 25, options)
+        size = {"width": frames[0].width, "height": frames[0].height}
+        for key, value in (size | {"pix_fmt": frames[0].format.name} | settings).items():
+            setattr(stream.codec_context, key, value)
+        for pts, frame in enumerate(frames):
+            frame.pts = pts
+            out.mux(stream.encode(frame))
+        out.mux(stream.encode())
+    return name
+
+
+@pytest.mark.parametrize(("aspect", "shape"), [(2, (48, 128)), (Fraction(8, 9), (54, 64))])
+def test_pixels_come_out_square(aspect, shape):
+    frames = [
+        av.VideoFrame.from_ndarray(np.zeros((48, 64, 3), np.uint8)).reformat(format="yuv420p")
+    ]
+    path = encoded("a.mp4", "libx264", frames, sample_aspect_ratio=Fraction(aspect))
+    assert read(path)[0].pixels.shape[:2] == shape
+    copy(path)
+    assert read("copy.mp4")[0].pixels.shape[:2] == shape
+
+
+def test_interlaced_video_loses_its_combs_and_keeps_its_times():
+    frames = []
+    for number in range(6):
+        woven = np.zeros((48, 160, 3), np.uint8)
+        for field in (0, 1):
+            woven[field::2, 20 * number + 10 * field :][:, :10] = 255
+        frames.append(av.VideoFrame.from_ndarray(woven).reformat(format="yuv420p"))
+    path = encoded("a.mkv", "libx264", frames, {"x264-params": "tff=1", "crf": "10"})
+    shown = read(path)
+    assert [frame.pts for frame in shown] == list(range(0, 240, 40)) and shown[-1].whole
+    for frame in shown[1:-1]:
+        assert np.abs(np.diff(frame.pixels[8:-8].astype(int), axis=0)).max() < 40
+
+
+def test_hdr_is_brought_to_srgb():
+    # BT.2408 puts HLG's white at 75%. The red is (215, 60, 40) in sRGB, by BT.2100 and BT.2087.
+    linear = ((np.array([215, 60, 40]) / 255 + 0.055) / 1.055) ** 2.4
+    wide = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.088, 0.8956]] @ linear
+    scene = wide * 0.203 / (wide @ [0.2627, 0.678, 0.0593] * 0.203) ** (0.2 / 1.2)
+    curve = 0.17883 * np.log(np.maximum(12 * scene - 0.28467, 1e-9)) + 0.55991
+    pixels = np.full((16, 32, 3), 0.75)
+    pixels[:, :16] = np.where(scene <= 1 / 12, np.sqrt(3 * scene), curve)
+    frame = av.VideoFrame.from_ndarray((pixels * 65535).astype(np.uint16), "rgb48le")
+    frame = frame.reformat(format="yuv444p10le", dst_colorspace="bt2020", dst_color_range="MPEG")
+    frame.color_trc, frame.color_primaries = 18, 9
+    tags = {"colorspace": 9, "color_trc": 18, "color_primaries": 9, "color_range": 1}
+    [shown] = read(encoded("a.mkv", "ffv1", [frame], **tags))
+    assert np.abs(shown.pixels[8, 4].astype(int) - (215, 60, 40)).max() < 25
+    assert shown.pixels[8, 28].min() > 235
+
+
+def test_deep_grey_video_is_stretched_as_a_picture_is():
+    ramp = np.tile(np.arange(256), (16, 1))
+    frame = av.VideoFrame.from_ndarray((29_000 + 2 * ramp).astype(np.uint16), "gray16le")
+    [shown] = read(encoded("a.mkv", "ffv1", [frame]))
+    assert np.array_equal(shown.pixels, np.dstack([ramp] * 3))
+
+
+def test_a_video_is_known_by_its_content(cli):
+    Path("card").mkdir()
+    for name, made in {"a.MOD": "a.mpg", "b.rec": "b.ts", "c": "c.h264"}.items():
+        clip(made, 20, "mpeg2video" if "mpg" in made else "libx264").rename(f"card/{name}")
+    write("card/list.play", "ffconcat version 1.0\nfile b.rec\n"), write("card/notes.nfo", "text")
+    code, out, err = cli("detect", "card", "-m", TINY_MODEL.with_suffix(".onnx"), "--json")
+    read_from = Counter(Path(json.loads(line)["source"]).name for line in out.splitlines())
+    assert (code, read_from) == (0, {"a.MOD": 20, "b.rec": 20, "c": 20})
+    assert ".play (1), .nfo (1)" in err

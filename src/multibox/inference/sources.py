@@ -2,18 +2,27 @@
 
 import glob
 import os
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from itertools import takewhile
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 from multibox.core.errors import MultiboxError
-from multibox.core.files import StrPath, safe_name, walk
-from multibox.core.own_outputs import OwnOutputs
+from multibox.core.files import StrPath, in_own_folder, safe_name, walk
 from multibox.core.progress import log
-from multibox.media.images import PICTURE_SUFFIXES, is_picture_url
+from multibox.media.images import PICTURE_SUFFIXES, is_picture, is_picture_url
 from multibox.media.urls import without_secrets
 from multibox.media.video import VIDEO_SUFFIXES, is_camera_or_url
+from multibox.media.video_input import holds_video
+
+OnError = Callable[[MultiboxError], None]
+_COMPANIONS = frozenset(
+    ".txt .xml .json .jsonl .csv .yaml .yml .names .md .html .py .log "
+    ".ini .db .xmp .aae .thm".split()
+)
+"""Labels, notes and sidecar files, which lie beside pictures in their thousands."""
 
 
 class Source(NamedTuple):
@@ -27,18 +36,23 @@ class Source(NamedTuple):
         """As against one picture. A URL is a picture if its `name` has a picture's suffix."""
         if isinstance(self.address, str):
             return self.name.suffix.lower() not in PICTURE_SUFFIXES
-        return self.address.suffix.lower() in VIDEO_SUFFIXES
+        return _is_video(self.address)
 
     def __str__(self) -> str:
         return without_secrets(str(self.address))
 
 
-def find_sources(wanted: Iterable[StrPath | Source]) -> list[Source]:
-    """Everything that is named, in order and each once. Folders are searched to any depth."""
+def find_sources(
+    wanted: Iterable[StrPath | Source], on_error: OnError | None = None
+) -> list[Source]:
+    """Everything that is named, in order and each once. Folders are searched to any depth.
+
+    A subfolder that cannot be read goes to `on_error`, or else is logged as a warning.
+    """
     found: dict[Path | str | Source, None] = {}
-    outputs = OwnOutputs()
+    report = on_error or (lambda error: log.warning("%s", error))
     for one in wanted:
-        found |= dict.fromkeys([one] if isinstance(one, Source) else _expand(one, outputs))
+        found |= dict.fromkeys([one] if isinstance(one, Source) else _expand(one, report))
     files = [each for each in found if isinstance(each, Path)]
     names = dict(zip(files, short_names([Path(os.path.abspath(f)) for f in files]), strict=True))
 
@@ -64,33 +78,52 @@ def _url_name(address: str) -> Path:
     return name if name.suffix.lower() in PICTURE_SUFFIXES else Path(f"{name}.jpg")
 
 
-def _expand(wanted: StrPath, outputs: OwnOutputs) -> Sequence[Path | str]:
+def _is_video(file: Path) -> bool:
+    """By a suffix that is known, or else by the content."""
+    if (suffix := file.suffix.lower()) in PICTURE_SUFFIXES or suffix in VIDEO_SUFFIXES:
+        return suffix in VIDEO_SUFFIXES
+    return os.path.isfile(file) and not is_picture(file) and holds_video(file)
+
+
+def _expand(wanted: StrPath, on_error: OnError) -> Sequence[Path | str]:
     text = os.fspath(wanted)
-    path = Path(text)
+    path, is_folder = Path(text), os.path.isdir(text)
     if os.path.isfile(text):
         return [path]
-    if os.path.isdir(text):
-        return _media(walk(path), path, outputs, f"{text}: holds no pictures or videos")
-    if is_camera_or_url(text):
+    if not is_folder and is_camera_or_url(text):
         return [text]
-    hits = map(Path, sorted(glob.glob(text, recursive=True)))
-    files = (file for hit in hits for file in (walk(hit) if hit.is_dir() else [hit]))
-    folder = Path(*takewhile(lambda part: not glob.has_magic(part), path.parts))
-    return _media(files, folder, outputs, f"{text}: no such file or folder")
-
-
-def _media(files: Iterable[Path], folder: Path, outputs: OwnOutputs, complaint: str) -> list[Path]:
-    """Earlier results count only where the user points into them and nothing else is there."""
-    suffixes = PICTURE_SUFFIXES | VIDEO_SUFFIXES
-    media = [file for file in files if file.suffix.lower() in suffixes]
-    if originals := [file for file in media if not outputs.holds(file, folder)]:
-        if skipped := len(media) - len(originals):
-            log.info("Leaving out what earlier runs wrote: %d of %d files", skipped, len(media))
-        return originals
-    if not media:
-        raise MultiboxError(complaint)
-    if not outputs.is_named(folder):
+    hits = [path] if is_folder else map(Path, sorted(glob.glob(text, recursive=True)))
+    root = Path(*takewhile(lambda part: is_folder or not glob.has_magic(part), path.parts))
+    results: list[Path] = []
+    files: list[Path] = []
+    for hit in hits:
+        files += walk(hit, results.append, on_error) if os.path.isdir(hit) else [hit]
+    is_own = cache(lambda folder: folder != root and in_own_folder(folder / "any", root))
+    results += dict.fromkeys(file.parent for file in files if is_own(file.parent))
+    media = _media(file for file in dict.fromkeys(files) if not is_own(file.parent))
+    if media and results:
+        log.info("Leaving out earlier results, such as %s", results[0])
+    if media:
+        return media
+    if results:
         raise MultiboxError(
-            f"{folder}: only earlier results are there. To use them, name their own folder."
+            f"{text}: only earlier results are there. To use them, name their own folder, "
+            f"such as {results[0]}."
         )
+    lacks = "holds no pictures or videos" if is_folder or files else "no such file or folder"
+    raise MultiboxError(f"{text}: {lacks}")
+
+
+def _media(files: Iterable[Path]) -> list[Path]:
+    """The pictures and videos. Other files that might be taken for such are named."""
+    media, others = [], []
+    for file in files:
+        if (suffix := file.suffix.lower()) in PICTURE_SUFFIXES:
+            media.append(file)
+        elif suffix not in _COMPANIONS:
+            (media if _is_video(file) else others).append(file)
+    if others:
+        kinds = Counter(file.suffix.lower() or file.name for file in others).most_common(5)
+        listed = ", ".join(f"{kind} ({number})" for kind, number in kinds)
+        log.warning("Leaving out files of other kinds than pictures and videos: %s", listed)
     return media

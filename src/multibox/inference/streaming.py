@@ -1,26 +1,34 @@
 """Runs a detector over pictures and videos, in order. One bad source never ends the run."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import groupby
+from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from multibox.backends.base import ModelError
 from multibox.core.errors import MultiboxError, failure_of
 from multibox.core.threads import batched, map_ahead
 from multibox.inference.result import Result
-from multibox.inference.sources import Source
+from multibox.inference.sources import OnError, Source
+from multibox.media.images import has_pages
 from multibox.media.urls import download
-from multibox.media.video import Frame, VideoReader
+from multibox.media.video import Frame, VideoReader, page_frames
 
 if TYPE_CHECKING:
     from multibox.inference.detector import Detector, Prepared
-
-OnError = Callable[[MultiboxError], None]
 
 
 class _Picture(NamedTuple):
     source: Source
     prepared: "Prepared"
+    content: bytes | None
+
+
+class _Pages(NamedTuple):
+    """A picture that turned out to have several pages or frames."""
+
+    source: Source
     content: bytes | None
 
 
@@ -34,7 +42,8 @@ def stream_results(
             continue
         for source in group:
             try:
-                yield from _frames(detector, source)
+                with VideoReader(source.address) as video:
+                    yield from _frames(detector, source, video, live=video.info.live)
             except Exception as error:
                 on_error(_failure(source, error))
 
@@ -42,10 +51,12 @@ def stream_results(
 def _pictures(
     detector: "Detector", sources: Iterable[Source], on_error: OnError
 ) -> Iterator[Result]:
-    def read(source: Source) -> _Picture | MultiboxError:
+    def read(source: Source) -> _Picture | _Pages | MultiboxError:
         try:
             content = download(source.address) if isinstance(source.address, str) else None
-            picture = source.address if content is None else content
+            picture = Path(source.address) if content is None else content
+            if has_pages(picture, str(source)):
+                return _Pages(source, content)
             return _Picture(source, detector.prepare(picture, str(source)), content)
         except Exception as error:
             return failure_of(source, error)
@@ -60,31 +71,41 @@ def _pictures(
         for each in batch:
             if isinstance(each, _Picture):
                 yield Result(each.source, each.prepared.size, next(found), content=each.content)
+            elif isinstance(each, _Pages):
+                try:
+                    frames = page_frames(
+                        each.content or Path(each.source.address), str(each.source)
+                    )
+                    for result in _frames(detector, each.source, frames):
+                        yield replace(result, content=each.content)
+                except Exception as error:
+                    on_error(_failure(each.source, error))
             else:
                 on_error(each)
 
 
-def _frames(detector: "Detector", source: Source) -> Iterator[Result]:
+def _frames(
+    detector: "Detector", source: Source, frames: Iterable[Frame], live: bool = False
+) -> Iterator[Result]:
     ending: list[Exception] = []
 
-    def until_error(frames: Iterable[Frame]) -> Iterator[Frame]:
+    def until_error() -> Iterator[Frame]:
         """An error waits until the frames that were read before it have their results."""
         try:
             yield from frames
         except Exception as error:
             ending.append(error)
 
-    with VideoReader(source.address) as video:
-        # Reading ahead of a live source would only make its frames stale.
-        ahead, size = (0, 1) if video.info.live else (detector.ahead, detector.batch)
-        inputs = map_ahead(lambda f: (f, detector.prepare(f.pixels)), until_error(video), 1, ahead)
-        start = None
-        for batch in batched(inputs, size):
-            results = detector.run([prepared for _, prepared in batch])
-            for (frame, prepared), found in zip(batch, results, strict=True):
-                start = frame.pts if start is None else start
-                seconds = float((frame.pts - start) * frame.video.time_base)
-                yield Result(source, prepared.size, found, frame, seconds)
+    # Reading ahead of a live source would only make its frames stale.
+    ahead, size = (0, 1) if live else (detector.ahead, detector.batch)
+    inputs = map_ahead(lambda f: (f, detector.prepare(f.pixels)), until_error(), 1, ahead)
+    start = None
+    for batch in batched(inputs, size):
+        results = detector.run([prepared for _, prepared in batch])
+        for (frame, prepared), found in zip(batch, results, strict=True):
+            start = frame.pts if start is None else start
+            seconds = float((frame.pts - start) * frame.video.time_base)
+            yield Result(source, prepared.size, found, frame, seconds)
     if ending:
         raise ending[0]
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import lru_cache
 from importlib import import_module
+from itertools import count
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
@@ -21,6 +22,7 @@ from multibox.core.spec import Size
 from multibox.media.cut_jpeg import decode_cut_jpeg
 from multibox.media.depth import expose_deep_ppm, is_deep, scaled, to_eight_bits
 from multibox.media.headers import png_exif, quick_header
+from multibox.media.tiff import TiffFile, UnsupportedTiffError, without_fourth_band
 from multibox.media.urls import download, is_http, request, without_secrets
 
 PictureFile = StrPath | bytes | bytearray | memoryview | IO[bytes]
@@ -33,6 +35,8 @@ PICTURE_SUFFIXES = frozenset(
 _STREAM_SUFFIXES = frozenset(".mp4 .webm .mkv .ts .flv .m3u8 .mpd .mjpg .mjpeg .h264".split())
 """Such a URL is not asked what it holds, since some servers of video take only one connection."""
 _PLUGINS = ("Jpeg", "Png", "WebP", "Bmp", "Gif", "Tiff", "Ppm", "Avif")
+_JPEG = ("JPEG", "MPO")
+_JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -82,38 +86,69 @@ def read_picture(
     name: str | None = None,
     report: Callable[[str], None] | None = None,
 ) -> Picture:
-    """Decode a picture.
+    """Decode a picture, or the first of several pages or frames.
 
     Args:
         source: where the picture is. A `Path` is never taken for a URL.
         for_size: lets a JPEG come out smaller, but at no less than twice this size.
         name: what messages call the picture. The default is its path or URL.
         report: is told what is odd about a picture that is usable all the same. Without it,
-            damage is logged as a warning.
+            what is left out is logged as a warning.
     """
     label = name or _name(source)
+    warn = report or (lambda remark: _warn_once(f"{label}: {remark}"))
     with _opened(source, label) as file:
-        opened = _identify(file)
-        size, orientation, deep = _header(opened, file)
+        if _has_pages(opened := _identify(file)):
+            warn("only the first of its pages or frames is read")
+        header = _header(opened, file)
         if for_size:
-            width, height = for_size[::-1] if orientation > 4 else for_size
+            width, height = for_size[::-1] if header.orientation > 4 else for_size
             opened.draft(None, (2 * width, 2 * height))
-        image: Image.Image = opened
         try:
-            if deep:
-                image = to_eight_bits(opened, lambda: _identify(file), report)
-            image.load()
+            return Picture(_decode(opened, file, header, report), header.size)
         except OSError:
-            if opened.format not in ("JPEG", "MPO"):
+            if opened.format not in _JPEG:
                 raise
-            file.seek(0)
-            image, damage = decode_cut_jpeg(file.read()), "the last bytes of this JPEG are missing"
-            if report:
-                report(damage)
-            else:
-                _warn_once(f"{label}: {damage}, so its bottom edge may be blank")
-        # Pillow turns a TIFF itself.
-        return Picture(_upright(image, 1 if opened.format == "TIFF" else orientation), size)
+        file.seek(0)
+        image = decode_cut_jpeg(file.read())
+        warn("the last bytes of this JPEG are missing, so its bottom edge may be blank")
+        return Picture(_upright(image, header.orientation), header.size)
+
+
+def is_picture(file: Path) -> bool:
+    """Whether its content is that of a picture, whatever it is called."""
+    with suppress(MultiboxError):
+        return bool(read_header(file))
+    return False
+
+
+def has_pages(source: Path | bytes, name: str) -> bool:
+    """Whether it is an animation or a TIFF of several pages."""
+    with _opened(source, name) as file:
+        return file.read(2) != _JPEG_START and _has_pages(_identify(file))
+
+
+def read_pages(source: Path | bytes, name: str) -> Iterator[tuple[Image.Image, int | None]]:
+    """Each page or frame as upright RGB, and for a frame the milliseconds that it is shown."""
+    with _opened(source, name) as file:
+        opened = _identify(file)
+        for _ in _turn_pages(opened):
+            image = _decode(opened, file, _header(opened, file))
+            # Browsers show a frame that states no time for a tenth of a second.
+            duration = round(opened.info.get("duration") or 0) or 100
+            yield image.copy(), None if opened.format == "TIFF" else duration
+
+
+def is_cut(source: Path | bytes) -> bool:
+    """Whether it is a JPEG that `read_picture` gives although its last bytes are missing."""
+    with _opened(source, _name(source)) as file:
+        is_jpeg = file.read(2) == _JPEG_START
+        file.seek(-2, os.SEEK_END)
+        if not is_jpeg or file.read(2) == _JPEG_END:
+            return False
+    remarks: list[str] = []
+    read_picture(source, (1, 1), report=remarks.append)
+    return bool(remarks)
 
 
 def is_picture_url(text: str) -> bool:
@@ -167,6 +202,55 @@ def turn_boxes(xyxy: Floats, header: Header) -> Floats:
     return np.stack([x0, y0, x1, y1], axis=-1)
 
 
+def _decode(
+    opened: ImageFile.ImageFile,
+    file: IO[bytes],
+    header: Header,
+    report: Callable[[str], None] | None = None,
+) -> Image.Image:
+    """The page or frame that `opened` is at."""
+
+    def reopen() -> ImageFile.ImageFile:
+        again = _identify(file)
+        again.seek(opened.tell())
+        return again
+
+    image = to_eight_bits(opened, reopen, report) if header.deep else opened
+    image.load()
+    if opened.format == "TIFF":  # Pillow turns a TIFF itself.
+        return _upright(without_fourth_band(image), 1)
+    return _upright(image, header.orientation)
+
+
+def _has_pages(image: ImageFile.ImageFile) -> bool:
+    # A JPEG's further pictures are previews, depth maps or the view of the other eye.
+    if image.format in _JPEG or not getattr(image, "is_animated", False):
+        return False
+    if not isinstance(image, TiffFile):
+        return True
+    try:
+        return any(_turn_pages(_identify(image.fp)))
+    except (OSError, ValueError, TypeError, UnsupportedTiffError):
+        return True  # The first page may still be read.
+
+
+def _turn_pages(image: ImageFile.ImageFile) -> Iterator[int]:
+    """Move to each page or frame in turn, and give its index."""
+    for index in count():
+        try:
+            image.seek(index)
+        except EOFError:
+            if index < getattr(image, "n_frames", 1):
+                raise
+            return
+        except TypeError as error:  # Pillow's answer to a TIFF page that lies past the file's end.
+            raise OSError(f"page {index + 1} is missing") from error
+        if image.width * image.height > MAX_PIXELS:
+            raise Image.DecompressionBombError
+        if not (index and isinstance(image, TiffFile)) or image.is_page:
+            yield index
+
+
 def _upright(image: Image.Image, orientation: int) -> Image.Image:
     if image.has_transparency_data:
         white = Image.new("RGBA", image.size, "white")
@@ -201,7 +285,7 @@ def _decoder(plugin: str) -> tuple[Callable[..., ImageFile.ImageFile], Callable[
     """Pillow's opener of a format, and its test of a file's first bytes."""
     import_module(f"PIL.{plugin}ImagePlugin")
     opener, accepts = Image.OPEN[plugin.upper()]
-    return opener, accepts or bool
+    return TiffFile if plugin == "Tiff" else opener, accepts or bool
 
 
 def _identify(file: IO[bytes]) -> ImageFile.ImageFile:
@@ -264,6 +348,11 @@ def _opened(source: PictureFile, name: object) -> Iterator[IO[bytes]]:
     except Image.DecompressionBombError:
         raise TooManyPixelsError(
             f"{name}: more than {MAX_PIXELS // 10**6} million pixels. Cut it up or shrink it."
+        ) from None
+    except UnsupportedTiffError as error:
+        raise MultiboxError(
+            f"{name}: a TIFF with {error} in this layout is not supported. "
+            "Save it as grey or RGB, with 8 or 16 bits a sample, interleaved by pixel."
         ) from None
     except FileNotFoundError:
         raise MultiboxError(f"{name}: no such file") from None

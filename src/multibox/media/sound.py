@@ -17,15 +17,13 @@ _SLACK = Fraction(1, 20)
 
 
 class Sound:
-    """A stream of `out` that holds the source's first decodable sound, from `start` to `end`.
+    """A stream of `out` that holds the source's first decodable sound, from `start` on.
 
-    Times are the source's, in seconds. `damaged` counts the packets that were left out.
+    `start` is in the source's seconds. `damaged` counts the packets that were left out.
     """
 
-    def __init__(
-        self, source: VideoInput, out: OutputContainer, start: Fraction, end: Fraction | None
-    ) -> None:
-        self._source, self._start, self._end = source, start, end
+    def __init__(self, source: VideoInput, out: OutputContainer, start: Fraction) -> None:
+        self._source, self._start = source, start
         self.damaged = 0
         theirs = next((s for s in source.container.streams.audio if s.codec_context), None)
         if theirs is None:
@@ -41,17 +39,22 @@ class Sound:
             if self._is_copy
             else out.add_stream("aac", RATE, {"aac_coder": "fast"}, layout="stereo")
         )
+        # Browsers play the source's own packets, or else they get AAC.
+        self._packets = self._copied() if self._is_copy else self._converted()
+        self._waiting: Packet | None = None
 
-    def packets(self) -> Iterator[Packet]:
-        """The source's own packets if browsers play them, and else AAC. Each has a time."""
-        return self._copied() if self._is_copy else self._converted()
+    def until(self, end: Fraction | float) -> Iterator[Packet]:
+        """The packets not yet given that begin less than `end` seconds after the start."""
+        while packet := self._waiting or next(self._packets, None):
+            self._waiting = packet if (seconds(packet) or 0) >= end else None
+            if self._waiting:
+                return
+            yield packet
 
     def _decoded(self) -> Iterator[tuple[Packet, list[av.AudioFrame]]]:
         """Even a packet that is copied is decoded, since a browser stops at a damaged one."""
         for packet in self._source.packets():
             if packet.stream_index == self._theirs.index:
-                if self._end is not None and (seconds(packet) or self._start) >= self._end:
-                    return
                 try:
                     yield packet, self._theirs.decode(packet)
                 except av.FFmpegError:
@@ -77,7 +80,7 @@ class Sound:
         yield from self._ours.encode(None)
 
     def _in_step(self) -> Iterator[np.typing.NDArray[np.float32]]:
-        """`[2, samples]` from the start to the end, with silence in the gaps and overlaps cut."""
+        """`[2, samples]` from the start on, with silence in the gaps and overlaps cut."""
         written = 0
         for frame in self._resampled():
             samples = np.nan_to_num(frame.to_ndarray().astype(np.float32))
@@ -86,8 +89,6 @@ class Sound:
                 for at in range(written, due, RATE):
                     yield np.zeros((2, min(due - at, RATE)), np.float32)
                 samples, written = samples[:, max(written - due, 0) :], max(written, due)
-            if self._end is not None:
-                samples = samples[:, : max(round((self._end - self._start) * RATE) - written, 0)]
             if samples.size:
                 written += samples.shape[1]
                 yield samples

@@ -4,7 +4,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from itertools import chain, count, pairwise
 from pathlib import Path
@@ -13,18 +13,22 @@ from types import TracebackType
 from typing import NamedTuple, Self
 
 import av
+import numpy as np
 from av.video.reformatter import VideoReformatter
 
 from multibox.core.boxes import Pixels
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.progress import log
+from multibox.media.images import read_pages
 from multibox.media.urls import is_url, without_secrets
 from multibox.media.video_input import CAMERA, VideoInput
-from multibox.media.video_pixels import shown_pixels
+from multibox.media.video_pixels import deinterlaced, shown_pixels
 
 VIDEO_SUFFIXES = frozenset(
-    ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .flv .3gp .ogv".split()
+    ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .flv .3gp .ogv "
+    ".asf .mxf .mod .tod .vob .dv .dav .h264 .264 .h265 .265 .hevc .mjpg .mjpeg".split()
 )
+"""A file with such a suffix is meant to be a video, so it is a failure if it does not open."""
 RECONNECT_PAUSES = (0.5, 1, 2, 4, 8, 15)
 """The seconds before each try to open a live source again."""
 STEADY_SECONDS = 10
@@ -45,30 +49,52 @@ class VideoInfo:
         time_base: the unit of its frames' times, in seconds.
         frames: their number, where it is stated.
         live: whether it is known to go on with or without us.
+        pages: whether the frames are the pages of a TIFF, which are pictures in their own right.
     """
 
     file: Path | None
     time_base: Fraction
     rate: Fraction
-    pixel_aspect: Fraction
     frames: int | None
     live: bool
+    pages: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Frame:
     """`number` counts from 0, dropped frames included. Times are in `video.time_base`.
 
-    `last` marks the final frame of a source that is not live.
+    `last` marks the final frame of a source that is not live. On that frame, `whole` says that
+    nothing of the source was found to be missing or damaged.
     """
 
     pixels: Pixels
     number: int
     pts: int
     duration: int
-    turned: bool
     video: VideoInfo
     last: bool = False
+    whole: bool = False
+
+
+def page_frames(source: Path | bytes, name: str) -> Iterator[Frame]:
+    """The frames of an animated picture, or the pages of a TIFF. `name` is for messages."""
+    pts, waiting = 0, None
+    try:
+        for number, (image, milliseconds) in enumerate(read_pages(source, name)):
+            if waiting:
+                yield waiting
+            duration = milliseconds or 1000
+            rate = Fraction(1000, duration)
+            info = VideoInfo(None, Fraction(1, 1000), rate, None, False, pages=not milliseconds)
+            waiting = Frame(np.asarray(image), number, pts, duration, info)
+            pts += duration
+    except MultiboxError:
+        if waiting:
+            yield replace(waiting, last=True)
+        raise
+    if waiting:
+        yield replace(waiting, last=True, whole=True)
 
 
 class _Decoded(NamedTuple):
@@ -81,7 +107,7 @@ class _Decoded(NamedTuple):
 class VideoReader:
     """A context manager that gives frames. A file gives all; a live source gives the newest.
 
-    Damaged packets are skipped, and a live source that drops is opened again, each with a warning.
+    Damage is passed over, and a live source that drops is opened again, each with a warning.
     A video that ends early gives the frames that it has, and then raises a `MultiboxError`.
 
     Attributes:
@@ -101,10 +127,10 @@ class VideoReader:
             source if isinstance(source, Path) else None,
             Fraction(stream.time_base or Fraction(1, 90_000)),
             Fraction(next((rate for rate in rates if rate and rate < 90_000), 30)),
-            Fraction(stream.sample_aspect_ratio or 1),
             stream.frames or None,
             self._input.is_live(),
         )
+        self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
         self.dropped = self._damaged = 0
         self._numbers = count()
         self._latest: tuple[int, float] | None = None
@@ -122,7 +148,7 @@ class VideoReader:
         else:
             self._input.container.close()
         if damaged := self._damaged + self._input.damaged:
-            log.warning("%s: skipped damaged packets of video: %d", self._label, damaged)
+            log.warning("%s: damaged packets of video: %d", self._label, damaged)
         if self.dropped:
             log.warning("%s: dropped frames, to keep up with it: %d", self._label, self.dropped)
 
@@ -135,13 +161,14 @@ class VideoReader:
         items = self._newest() if self.info.live else self._every()
         for (frame, number, pts, duration), last in items:
             try:
-                pixels, turned = shown_pixels(frame, converter)
+                pixels = shown_pixels(frame, self._pixel_aspect, converter)
             except (av.FFmpegError, MemoryError) as error:
                 reason = first_line(error)
                 raise MultiboxError(
                     f"{self._label}: cannot convert its frames ({reason})"
                 ) from None
-            yield Frame(pixels, number, pts, duration, turned, self.info, last)
+            whole = last and not (self._input.failure or self._input.damaged or self._input.hung_up)
+            yield Frame(pixels, number, pts, duration, self.info, last, whole)
         if self._stop.is_set():
             return
         if self._input.failure:
@@ -156,7 +183,7 @@ class VideoReader:
         base, shift = self.info.time_base, None
         usual = max(round(1 / (self.info.rate * base)), 1)
         scale = (self._input.stream.time_base or base) / base
-        for frame in self._input.frames():
+        for frame in deinterlaced(self._input.frames()):
             pts = None if frame.pts is None else round(frame.pts * scale)
             if self._latest is None:
                 pts, shift = pts or 0, 0

@@ -6,6 +6,7 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import av
 from av.container import InputContainer
 from av.format import Flags
+from av.stream import Disposition
 
 from multibox.core.errors import MultiboxError
 from multibox.media.timeline import Packet, has_jumps, seconds, without_jumps
@@ -25,7 +27,16 @@ CAMERA = re.compile(r"camera:(.+)|(\d{1,2})|/dev/video(\d+)")
 _MAC_FRAME_RATES = ("30", "ntsc", "25", "60", "24", "50", "20", "15", "10", "5")
 """AVFoundation takes only a rate that the camera lists, and FFmpeg's default, 29.97, is rare."""
 _MAX_WATCHED_BYTES = 50_000_000
-_STATE_A_DURATION = frozenset({"matroska,webm", "avi", "flv"})
+_STATE_A_DURATION = frozenset({"matroska,webm", "avi", "flv", "mxf"})
+_SKIP_DAMAGE = frozenset({"matroska,webm", "flv", "asf", "mxf", "ogg"})
+"""These demuxers look for the next good packet without a word."""
+_MAX_PADDING = 4096
+_ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
+_VIDEO_FORMATS = (
+    "asf,avi,dhav,dv,flv,h264,hevc,ifv,ivf,m4v,matroska,mjpeg,mov,mpeg,mpegts,mpegvideo,mxf,nut,"
+    "obu,ogg,rm,vc1,wtv,yuv4mpegpipe"
+)
+"""FFmpeg would also show text as video, and follow a playlist to wherever it points."""
 _UNCOUNTED = 1 << 30
 """The count of frames in an AVI that was written to a pipe."""
 _ANY_METADATA: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
@@ -37,7 +48,7 @@ class VideoInput:
 
     Attributes:
         stream: its first video stream.
-        damaged: how many packets could not be decoded so far.
+        damaged: how many packets so far were damaged, or followed a part that was lost.
         failure: why it ended early, if it did.
         hung_up: whether its server closed the connection without having said how long it is.
     """
@@ -81,27 +92,34 @@ class VideoInput:
     def frames(self) -> Iterator[av.VideoFrame]:
         """Every frame that can be decoded."""
         end = step = Fraction(0)
-        previous = None
+        previous, position = None, None
+        unread = deque([0], maxlen=2)  # The bytes passed over before each of the latest frames.
+        skips_damage = self.container.format.name in _SKIP_DAMAGE
         for packet in self.packets():
             if packet.pts is not None and packet.time_base:
                 end = max(end, (packet.pts + (packet.duration or 0)) * packet.time_base)
+            if skips_damage and packet.pos is not None:
+                unread[-1] += packet.pos - (position or packet.pos)
+                position = packet.pos + packet.size
             if packet.stream_index == self.stream.index:
                 if (now := seconds(packet)) is not None:
-                    end, step = (
-                        max(end, now),
-                        max(step, now - (now if previous is None else previous)),
-                    )
-                    previous = now
+                    pause = now - (now if previous is None else previous)
+                    # A variable frame rate leaves a gap in time, but none in the file.
+                    self.damaged += sum(unread) > _MAX_PADDING and 0 < 3 * step < 2 * pause
+                    end, step, previous = max(end, now), max(step, pause), now
+                    unread.append(0)
                 yield from self._decode(packet)
         yield from self._decode(None)
         self.failure = self._shortfall(end, step) or self.failure
 
     def _decode(self, packet: "Packet | None") -> list[av.VideoFrame]:
         try:
-            return self.stream.decode(packet)
+            frames = self.stream.decode(packet)
         except av.FFmpegError:
             self.damaged += 1
             return []
+        self.damaged += any(each.is_corrupt for each in (packet, *frames) if each is not None)
+        return frames
 
     def _read(self) -> Iterator[Packet]:
         latest = time.monotonic()
@@ -150,8 +168,22 @@ class VideoInput:
             last = stream.index_entries[-1]
             is_cut = last.pos + last.size > container.size
         else:
-            return None
+            is_cut = isinstance(self._source, Path) and _lacks_bytes(self._source, container)
+            return "the video is cut short" if is_cut else None
         return f"the video is cut short, at {float(end):.1f} of {stated:.1f} s" if is_cut else None
+
+
+def holds_video(file: Path) -> bool:
+    """Whether FFmpeg knows the file's content as video, whatever it is called."""
+    options = {"format_whitelist": _VIDEO_FORMATS}
+    with (
+        suppress(av.FFmpegError),
+        av.open(str(file.absolute()), "r", None, options, **_ANY_METADATA) as video,
+    ):
+        # Canon's raw photos are MP4 files too.
+        is_photo = video.metadata.get("major_brand") == "crx "
+        return not is_photo and any(map(_is_moving_picture, video.streams.video))
+    return False
 
 
 def plays_as_it_arrives(arrivals: list[tuple[float, float]]) -> bool:
@@ -166,6 +198,30 @@ def plays_as_it_arrives(arrivals: list[tuple[float, float]]) -> bool:
     clock, video_time = next(row for row in reversed(arrivals) if row[0] <= halfway)
     waited = last_clock - clock
     return waited >= PACE_SECONDS / 8 and 0.5 <= (last_time - video_time) / waited <= 1.5
+
+
+def _is_moving_picture(stream: av.VideoStream) -> bool:
+    """As against the cover of a song, or other bytes that only begin as a video does."""
+    is_cover = Disposition.attached_pic in stream.disposition
+    return not is_cover and bool(stream.codec_context and stream.codec_context.width)
+
+
+def _lacks_bytes(file: Path, container: InputContainer) -> bool:
+    """For the formats whose duration FFmpeg works out from what is left of the file."""
+    if container.format.name not in ("asf", "mpegts", "ogg") or not file.is_file():
+        return False
+    with file.open("rb") as content:
+        if container.format.name == "asf":
+            # The header states the file's size, unless it was written as a broadcast.
+            properties = content.read(1 << 16).partition(_ASF_PROPERTIES)[2]
+            is_broadcast = int.from_bytes(properties[72:73]) & 1
+            return not is_broadcast and int.from_bytes(properties[24:32], "little") > container.size
+        content.seek(max(container.size - (1 << 16), 0))
+        tail = content.read()
+    if container.format.name == "ogg":
+        return not int.from_bytes(tail.rpartition(b"OggS\0")[2][:1]) & 4  # The last page's flag.
+    # Each packet has 188 bytes, or 204 with error correction, and begins with a "G".
+    return not any(tail[-length:].startswith(b"G") for length in (188, 204))
 
 
 def _open(source: Path | str) -> InputContainer:

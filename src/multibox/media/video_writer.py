@@ -1,6 +1,6 @@
 """Writes H.264 that a browser plays, with the source's own frame times and sound."""
 
-import heapq
+import math
 import os
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -18,7 +18,6 @@ from multibox.core.progress import log
 from multibox.core.threads import cores
 from multibox.media.resize import as_frame
 from multibox.media.sound import Sound
-from multibox.media.timeline import Packet, seconds
 from multibox.media.video import Frame
 from multibox.media.video_input import VideoInput
 
@@ -27,18 +26,21 @@ _X264 = {"preset": "ultrafast", "x264-params": "cabac=1:deblock=0,0", "crf": "23
 """The fastest preset, with the two cheap tools that win back most of its file size. Without
 B-frames, packets leave in the order of their frames, whatever the frame rate."""
 _FRAGMENTS = {
-    "movflags": "+empty_moov+default_base_moof",
+    "movflags": "+empty_moov+default_base_moof+frag_discont",
+    "avoid_negative_ts": "make_non_negative",
+    "max_interleave_delta": "500000",
     "frag_duration": "1000000",
     "flush_packets": "1",
 }
-"""Each second of video goes to the file at once, with an index of its own."""
+"""Each second of video goes to the file at once, with an index of its own. Since sound
+begins a little before the first frame, everything is moved later by as much."""
 
 
 class VideoWriter:
     """An MP4 file that plays at every moment, and so outlives a killed process or a full disk.
 
-    It grows as a fragmented MP4 without sound. `close` replaces that with an ordinary MP4, which
-    has the sound, and one index at the front, as editors and browsers like it.
+    It grows as a fragmented MP4. `close` replaces that with an ordinary MP4, which has one
+    index at the front, as editors and browsers like it.
     """
 
     def __init__(self, path: Path, first: Frame) -> None:
@@ -46,7 +48,8 @@ class VideoWriter:
         self._path, self._info, self._origin = path, info, first.pts
         self._converter = VideoReformatter()
         self._durations: dict[int | None, int] = {}
-        self._end: Fraction | None = None
+        self._sound: Sound | None = None
+        self._sound_source = ExitStack()
         self._is_open, self._is_empty = True, True
         self._out = av.open(str(path.absolute()), "w", "mp4", container_options=_FRAGMENTS)
         with self._writing():
@@ -57,7 +60,8 @@ class VideoWriter:
             codec.width, codec.height = width + width % 2, height + height % 2
             codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", _BT709, ColorRange.MPEG
             codec.time_base = self._stream.time_base = info.time_base
-            codec.sample_aspect_ratio = 1 / info.pixel_aspect if first.turned else info.pixel_aspect
+            if info.file:
+                self._open_sound(info.file)
             self._out.start_encoding()
 
     def write(self, pixels: Pixels, source: Frame) -> None:
@@ -79,9 +83,10 @@ class VideoWriter:
             )
             frame.pts, frame.time_base = source.pts - self._origin, self._info.time_base
             self._durations[frame.pts] = source.duration
-            # Sound may outlast the last frame, as in the source, but no frame before that.
-            self._end = None if source.last else (source.pts + source.duration) * frame.time_base
             self._encode(frame)
+            # Sound may outlast the last frame, as in the source, but no frame before that.
+            end = (source.pts + source.duration - self._origin) * self._info.time_base
+            self._add_sound(math.inf if source.last else end)
 
     def close(self) -> None:
         """Finish the file. After a failure, or a second time, it does nothing."""
@@ -89,16 +94,32 @@ class VideoWriter:
             return
         with self._writing():
             self._is_open = False
+            self._sound_source.close()
             self._encode(None)
             self._out.close()
-        if self._is_empty:
-            return
+        if not self._is_empty:
+            self._finish()
+        if self._sound and (damaged := self._sound.damaged):
+            log.warning("%s: skipped damaged packets of sound: %d", self._info.file, damaged)
+
+    def _open_sound(self, file: Path) -> None:
         try:
-            self._finish(self._info.file)
+            source = VideoInput(file)
+            if self._sound_source.enter_context(source.container).streams.audio:
+                self._sound = Sound(source, self._out, self._origin * self._info.time_base)
         except (av.FFmpegError, ValueError, MultiboxError) as error:
-            self._finish(None)
             reason = getattr(error, "strerror", None) or first_line(error)
             log.warning("%s: written without sound (%s)", self._path, reason)
+
+    def _add_sound(self, end: Fraction | float) -> None:
+        try:
+            for packet in self._sound.until(end) if self._sound else ():
+                self._out.mux(packet)
+        except (av.FFmpegError, ValueError) as error:
+            if isinstance(error, OSError):  # The disk has failed, and not the sound.
+                raise
+            self._sound = None
+            log.warning("%s: its sound breaks off (%s)", self._path, first_line(error))
 
     def _encode(self, frame: av.VideoFrame | None) -> None:
         for packet in self._stream.encode(frame):
@@ -106,22 +127,18 @@ class VideoWriter:
             self._out.mux(packet)
             self._is_empty = False
 
-    def _finish(self, with_sound_of: Path | None) -> None:
+    def _finish(self) -> None:
         with self._replacement() as partial, ExitStack() as files:
             out = files.enter_context(av.open(str(partial), "w", "mp4", {"movflags": "+faststart"}))
             fragments = files.enter_context(av.open(str(self._path.absolute())))
-            stream = out.add_stream_from_template(fragments.streams.video[0])
-            pictures = (_moved(packet, stream) for packet in fragments.demux() if packet.size)
-            sound = None
-            if with_sound_of:
-                source = VideoInput(with_sound_of)
-                if files.enter_context(source.container).streams.audio:
-                    sound = Sound(source, out, self._origin * self._info.time_base, self._end)
-            sounds = sound.packets() if sound else ()
-            for packet in heapq.merge(pictures, sounds, key=lambda packet: seconds(packet) or 0):
-                out.mux(packet)
-        if sound and sound.damaged:
-            log.warning("%s: skipped damaged packets of sound: %d", with_sound_of, sound.damaged)
+            video = fragments.streams.video[0]
+            start = (video.start_time or 0) * Fraction(video.time_base or 0)
+            streams = [out.add_stream_from_template(stream) for stream in fragments.streams]
+            for packet in fragments.demux():
+                if packet.size and packet.pts is not None and packet.time_base:
+                    packet.pts = packet.dts = packet.pts - round(start / packet.time_base)
+                    packet.stream = streams[packet.stream_index]
+                    out.mux(packet)
 
     @contextmanager
     def _replacement(self) -> Iterator[Path]:
@@ -143,6 +160,7 @@ class VideoWriter:
             yield
         except av.FFmpegError as error:
             self._is_open = False
+            self._sound_source.close()
             with suppress(av.FFmpegError):
                 self._out.close()
             with suppress(OSError):
@@ -150,7 +168,7 @@ class VideoWriter:
             raise self._failure(error.strerror) from None
 
     def _failure(self, reason: str | None) -> MultiboxError:
-        kept = "" if self._is_empty else " What was written plays, without sound."
+        kept = "" if self._is_empty else " What was written plays."
         return MultiboxError(f"{self._path}: cannot write it ({reason}).{kept}")
 
 
@@ -163,8 +181,3 @@ def _drop_torn_fragment(path: Path) -> None:
             if box[4:] in (b"moov", b"mdat") and position <= size:
                 whole = position
         file.truncate(whole)
-
-
-def _moved(packet: Packet, stream: av.stream.Stream) -> Packet:
-    packet.stream = stream
-    return packet

@@ -7,6 +7,7 @@ from pathlib import Path
 from multibox.core.files import numbered
 from multibox.core.progress import log
 from multibox.inference.result import Result
+from multibox.media.images import is_cut
 from multibox.outputs.base import Job, Sink
 from multibox.outputs.crops import class_folders
 
@@ -41,9 +42,9 @@ class Sorted(Sink):
         source = result.source
         if not isinstance(source.address, Path) and result.content is None:
             log.warning("%s: not sorted, since a stream is not a file that can be copied", source)
-        elif result.frame and not result.frame.last and not found:
+        elif not found and not _was_seen_whole(result):
             # People delete what is in the empty folder, so only what was seen whole goes there.
-            log.warning("%s: not sorted, since it was not seen to its end", source)
+            log.warning("%s: not sorted, since a part of it was not seen", source)
         else:
             for folder in [self._folders[name] for name in sorted(found)] or [self._empty]:
                 with self.job.folder.new_file(Path("sorted", folder, source.name)) as copy:
@@ -51,3 +52,9 @@ class Sorted(Sink):
                         shutil.copy2(source.address, copy)
                     else:
                         copy.write_bytes(result.content)
+
+
+def _was_seen_whole(latest: Result) -> bool:
+    if latest.frame:
+        return latest.frame.whole
+    return not is_cut(latest.content or Path(latest.source.address))
