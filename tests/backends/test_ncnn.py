@@ -18,6 +18,7 @@ from multibox.backends.ncnn.runtime import NcnnRuntime
 from multibox.backends.torch import TorchRuntime
 from multibox.core.nms import kept_by_nms
 from multibox.core.spec import Calibration, NMSSpec
+from multibox.model.branches import BranchedSSD
 from multibox.model.designs import DESIGNS
 from multibox.model.features import vgg
 from multibox.model.files import describe, load_model, save_model
@@ -101,7 +102,7 @@ def branches(_):
     tiny = multibox.info(TINY_MODEL).spec
     new = replace(tiny, classes=("new",), size=(200, 130))
     kept = replace(tiny, scores="softmax", calibration=Calibration(1.3, 0.4))
-    return SSD(replace(new, classes=new.classes + kept.classes, branches=(new, kept)))
+    return BranchedSSD(replace(new, classes=new.classes + kept.classes, branches=(new, kept)))
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,7 @@ def test_branches_export_at_another_size_as_they_run_at_it(name):
     torch.manual_seed(0)
     tiny = load_model(TINY_MODEL).network
     new = replace(tiny.spec, classes=("new",), size=(200, 130))
-    both = SSD(replace(new, classes=("new", *tiny.spec.classes), branches=(new, tiny.spec)))
+    both = BranchedSSD(replace(new, classes=("new", *tiny.spec.classes), branches=(new, tiny.spec)))
     both.kept[0].load_state_dict(tiny.state_dict())
     save_model(describe(both.eval()), "both.safetensors")
     ours = Detector(multibox.export("both.safetensors", name, size=(260, 150)).path)

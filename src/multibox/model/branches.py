@@ -1,22 +1,47 @@
 """How the branches of a model run side by side: each at its own size, with its own classes."""
 
 from collections.abc import Sequence
+from itertools import chain
+from typing import cast
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional
 
 from multibox.core.spec import ModelSpec, Size
 from multibox.model.heads import class_log_odds
+from multibox.model.network import SSD, Predictions, size_of
 
 NEVER = -1e4
 """Log-odds whose score is exactly 0."""
 
 
-def size_of(images: Tensor) -> Size:
-    """The width and height of `[batch, channels, height, width]`. An exporter can trace them."""
-    return images.shape[3], images.shape[2]
+class BranchedSSD(SSD):
+    """A model that was trained with `keep`. It is its newest branch, and `kept` holds the others.
+
+    The boxes of all branches follow one another in the output.
+    """
+
+    def __init__(self, spec: ModelSpec) -> None:
+        newest, *kept = spec.branches
+        super().__init__(newest)
+        self.spec = spec
+        self.kept = nn.ModuleList(SSD(branch) for branch in kept)
+
+    def forward(self, images: Tensor) -> Predictions:
+        """Run each branch on the images at its own size."""
+        networks, branches = (super().forward, *self.kept), self.spec.branches
+        inputs = (_branch_input(images, self.spec, branch) for branch in branches)
+        outputs = (network(x) for network, x in zip(networks, inputs, strict=True))
+        offsets, logits = zip(*outputs, strict=True)
+        return Predictions(torch.cat(offsets, dim=1), join_logits(logits, branches))
+
+    def map_sizes(self, size: Size | None = None) -> list[Size]:
+        """Each map's width and height, branch after branch."""
+        newest, *others = self.spec.branches_at(size)
+        kept = (cast(SSD, ssd).map_sizes(b.size) for ssd, b in zip(self.kept, others, strict=True))
+        return [*super().map_sizes(newest.size), *chain.from_iterable(kept)]
 
 
 def branch_size(spec: ModelSpec, branch: ModelSpec, size: Size) -> Size:
@@ -28,7 +53,7 @@ def branch_size(spec: ModelSpec, branch: ModelSpec, size: Size) -> Size:
     return width, height
 
 
-def branch_input(images: Tensor, spec: ModelSpec, branch: ModelSpec) -> Tensor:
+def _branch_input(images: Tensor, spec: ModelSpec, branch: ModelSpec) -> Tensor:
     """Pictures at the size that one of `spec.branches` sees them."""
     if branch.size == _largest(spec):
         return images

@@ -20,6 +20,7 @@ from multibox.core.manifest import (
 )
 from multibox.core.progress import log
 from multibox.core.spec import Size
+from multibox.model.branches import BranchedSSD
 from multibox.model.downloads import borrowed_backbone
 from multibox.model.frozen import BACKBONE, without_frozen_backbone
 from multibox.model.importers import import_checkpoint
@@ -88,7 +89,8 @@ def load_model(model: StrPath) -> Model:
     if borrowed := borrowed_backbone(path):
         tensors |= {BACKBONE + name: tensor for name, tensor in load_file(borrowed).items()}
     try:
-        network = SSD.with_weights(manifest.spec, tensors)
+        kind = BranchedSSD if manifest.spec.branches else SSD
+        network = kind.with_weights(manifest.spec, tensors)
         if not all(tensor.isfinite().all() for tensor in network.state_dict().values()):
             raise ValueError("some of its weights are not finite")
         if tuple(network.map_sizes()) != manifest.maps:

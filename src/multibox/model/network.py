@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import NamedTuple, Self, cast
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.spec import ModelSpec, Size
-from multibox.model.branches import branch_input, join_logits, size_of
 from multibox.model.features import build_features
 from multibox.model.heads import Head
 from multibox.model.priors import prior_boxes
@@ -25,11 +24,13 @@ class Predictions(NamedTuple):
     logits: Tensor
 
 
-class SSD(nn.Module):
-    """Any model that a `ModelSpec` describes.
+def size_of(images: Tensor) -> Size:
+    """The width and height of `[batch, channels, height, width]`. An exporter can trace them."""
+    return images.shape[3], images.shape[2]
 
-    Where the spec has branches, `features`, `loc` and `conf` are those of the first, and `kept`
-    holds the others. The boxes of all follow one another in the output.
+
+class SSD(nn.Module):
+    """Feature maps of several sizes, and on each a localisation head and a confidence head.
 
     Args:
         spec: what to build.
@@ -42,25 +43,23 @@ class SSD(nn.Module):
     def __init__(self, spec: ModelSpec, pretrained: bool = False) -> None:
         super().__init__()
         self.spec = spec
-        own, *kept = spec.branches or (spec,)
-        self.features = build_features(own.features, pretrained)
-        if (maps := len(self.features.channels)) != len(own.priors.boxes_per_cell):
+        self.features = build_features(spec.features, pretrained)
+        if (maps := len(self.features.channels)) != len(spec.priors.boxes_per_cell):
             raise MultiboxError(
                 f"{spec.name} has {maps} feature maps, and needs default boxes for each"
             )
         self.loc, self.conf = (
             Head(
                 self.features.channels,
-                own.priors.boxes_per_cell,
+                spec.priors.boxes_per_cell,
                 values,
                 self.features.head_kernel,
                 self.features.shares_heads,
             )
-            for values in (4, own.slots)
+            for values in (4, spec.slots)
         )
         self.loc.start_at(torch.zeros(4))
-        self.conf.start_at(RARE * (torch.arange(own.slots) >= own.first_class))
-        self.kept = nn.ModuleList(SSD(branch) for branch in kept)
+        self.conf.start_at(RARE * (torch.arange(spec.slots) >= spec.first_class))
         self.register_buffer("mean", torch.tensor(spec.mean)[:, None, None], persistent=False)
         self.register_buffer("std", torch.tensor(spec.std)[:, None, None], persistent=False)
         self._maps: dict[Size, list[Size]] = {}
@@ -84,25 +83,15 @@ class SSD(nn.Module):
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
         """The maps that the heads read, from RGB of 0 to 255 as `[batch, 3, height, width]`."""
-        x = (images - self.mean) / self.std
-        if self.kept:
-            x = branch_input(x, self.spec, self.spec.branches[0])
-        maps: list[Tensor] = self.features(x)
+        maps: list[Tensor] = self.features((images - self.mean) / self.std)
         return maps
 
     def forward(self, images: Tensor) -> Predictions:
-        """From RGB of 0 to 255 as `[batch, 3, height, width]`."""
-        own = self.predict(self.feature_maps(images))
-        if not self.kept:
-            return own
-        branches = self.spec.branches
-        inputs = (branch_input(images, self.spec, branch) for branch in branches[1:])
-        others = (ssd(x) for ssd, x in zip(self.kept, inputs, strict=True))
-        offsets, logits = zip(own, *others, strict=True)
-        return Predictions(torch.cat(offsets, dim=1), join_logits(logits, branches))
+        """Every default box's offsets and logits, in one pass over the images."""
+        return self.predict(self.feature_maps(images))
 
     def predict(self, maps: list[Tensor]) -> Predictions:
-        """From the feature maps."""
+        """Apply the two heads to the feature maps."""
         return Predictions(self.loc(maps), self.conf(maps))
 
     @contextmanager
@@ -129,9 +118,7 @@ class SSD(nn.Module):
                     f"{self.spec.name} cannot take an input of {width}x{height}; choose a larger "
                     f"or another size ({first_line(error)})"
                 ) from error
-            others = zip(self.kept, self.spec.branches_at(size)[1:], strict=True)
-            kept = [cells for ssd, b in others for cells in cast(SSD, ssd).map_sizes(b.size)]
-            self._maps[size] = [*map(size_of, maps), *kept]
+            self._maps[size] = [size_of(x) for x in maps]
         return self._maps[size]
 
     def priors_by_map(self, size: Size | None = None) -> list[Tensor]:

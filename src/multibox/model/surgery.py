@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from torch import Tensor
 
 from multibox.core.spec import ModelSpec
+from multibox.model.branches import BranchedSSD
 from multibox.model.files import Model, describe, write_tensors
 from multibox.model.network import SSD
 
@@ -17,7 +18,7 @@ KEPT = "kept."
 def branches_of(model: Model) -> list[Model]:
     """Each branch as a model of its own, the newest first. Most models are their only branch."""
     network, manifest = model
-    if not network.kept:
+    if not isinstance(network, BranchedSSD):
         return [model]
     first, *others = manifest.spec.branches_at()
     newest = SSD.with_weights(first, first_branch(network.state_dict()))

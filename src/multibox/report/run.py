@@ -55,9 +55,7 @@ def _settings(state: RunState) -> dict[str, str]:
         "Started from": record.start,
         "Kept classes": ", ".join(name for branch in state.kept for name in branch.spec.classes),
         "Pictures": pictures,
-        "Schedule": format_duration(recipe.seconds)
-        if recipe.seconds
-        else f"{recipe.epochs:g} epochs",
+        "Schedule": length,
         "Stage": "{} of {}".format(*recipe.stage) if recipe.stage[1] > 1 else "",
         "Batch size": str(recipe.batch),
         "Optimiser": OPTIMIZERS.get(recipe.optimizer, recipe.optimizer),

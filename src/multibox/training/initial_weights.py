@@ -16,6 +16,7 @@ from multibox.model.backbones import input_scaling, is_transformer
 from multibox.model.designs import BUNDLED, DEFAULT_MODEL, DESIGNS
 from multibox.model.files import Model, load_model
 from multibox.model.heads import Head
+from multibox.model.locate import ASSETS
 from multibox.model.network import SSD
 from multibox.model.surgery import branches_of
 from multibox.training.objectives import OBJECTIVES
@@ -115,7 +116,7 @@ def initial_network(
         return SSD(spec), "random weights"
     if not (options.init or options.backbone) and spec.backbone == DESIGNS[DEFAULT_MODEL].backbone:
         # It has already learned to detect, and needs no download.
-        network, donor = SSD(spec), load_model(DEFAULT_MODEL)
+        network, donor = SSD(spec), load_model(ASSETS / f"{DEFAULT_MODEL}.safetensors")
         network.features.backbone.load_state_dict(donor.network.features.backbone.state_dict())
         return network, f"the backbone of {_described(donor)}"
     return SSD(spec, pretrained=True), f"the pretrained {spec.backbone}"
@@ -135,11 +136,7 @@ def carry_over(source: SSD, target: SSD) -> int:
     old, new = source.spec, target.spec
     ours = target.state_dict()
     for name, weight in source.state_dict().items():
-        if (
-            not name.startswith(("loc.", "conf."))
-            and name in ours
-            and ours[name].shape == weight.shape
-        ):
+        if name.startswith("features.") and name in ours and ours[name].shape == weight.shape:
             ours[name].copy_(weight)
     fit = [conv.weight.shape[1:] for conv in source.loc] == [c.weight.shape[1:] for c in target.loc]
     if fit:

@@ -67,9 +67,8 @@ def _newton_schulz(grams: Tensor) -> Tensor:
     norms = grams.diagonal(dim1=1, dim2=2).sum(dim=1).sqrt()[:, None, None] + 1e-7
     factor, grams = identity / norms, grams / norms.square()
     for step in range(5):
-        polynomial = grams.baddbmm(grams, grams, beta=-4.775, alpha=2.0315).add_(
-            identity, alpha=3.4445
-        )
+        polynomial = grams.baddbmm(grams, grams, beta=-4.775, alpha=2.0315)
+        polynomial.add_(identity, alpha=3.4445)
         factor = polynomial.bmm(factor)
         if step < 4:
             grams = polynomial.bmm(grams).bmm(polynomial)

@@ -12,9 +12,9 @@ from torch import Tensor, nn
 from multibox.backends.onnx.session import DENSE_OUTPUTS, FREE_AXES
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.spec import Clip, ModelSpec, PriorSpec, Size
-from multibox.model.branches import branch_size, size_of
+from multibox.model.branches import branch_size
 from multibox.model.decoding import scored_boxes
-from multibox.model.network import SSD
+from multibox.model.network import SSD, size_of
 from multibox.model.overlap import corners
 from multibox.model.priors import box_shapes
 
