@@ -13,6 +13,7 @@ from multibox.core.class_names import class_ids_in
 from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.files import parse_json
+from multibox.core.progress import log
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.formats.coco import SIGNATURES, id_key
 from multibox.data.labels import Box, Record, class_name
@@ -131,6 +132,8 @@ def _read_lines(text: str, file: Path) -> _Saved:
             x0, y0, x1, y1 = map(float, box["xyxy"])
             name, score = class_name(box["class"]), float(box["confidence"])
             record.boxes.append(Box(name, (x0, y0, x1, y1), score=score))
+    if models := dict.fromkeys(str(line["model"]) for line in lines if "model" in line):
+        log.info("%s holds the detections of %s", file, " and ".join(models))
     threshold = max((float(x["threshold"]) for x in lines if "threshold" in x), default=None)
     return _Saved(records, True, threshold, list(map(str, lines[0].get("classes", ()))))
 

@@ -129,7 +129,7 @@ def score(
         called_empty=CalledEmpty.at(np.full(len(classes), threshold), samples, found),
         per_class={name: row(class_id) for class_id, name in enumerate(classes)},
         curves=by_name,
-        thresholds=target and OperatingPoints.reaching(target, by_name, samples, found),
+        thresholds=OperatingPoints.reaching(target, by_name, samples, found) if target else None,
         cut_at=cut_at,
     )
 

@@ -49,7 +49,7 @@ def explain(
     forward = run_forward(loaded.network, pixels)
     unknown: Counter[str] = Counter()
     if labels:
-        sample, unknown = _labelled(file, as_dataset(labels), spec.classes)
+        sample, unknown = _labelled(file, picture.size, as_dataset(labels), spec.classes)
     else:
         sample = _stand_in(file, picture.size, forward.kept[forward.kept[:, 5] > threshold])
     lesson = run_lesson(loaded, forward.predictions, sample)
@@ -67,12 +67,13 @@ def _page_path(out: Path, picture: Path) -> Path:
 
 
 def _labelled(
-    file: Path, dataset: Dataset, classes: tuple[str, ...]
+    file: Path, size: Size, dataset: Dataset, classes: tuple[str, ...]
 ) -> tuple[Sample, Counter[str]]:
     """The picture's sample with the model's class ids, and its labels of other classes."""
     by_path = {sample.image.resolve(): sample for sample in dataset.samples}
     matches = PictureIndex(by_path).best([str(file.resolve())], Path())
-    if len(matches) != 1:
+    # A namesake of another size is another picture.
+    if len(matches) != 1 or by_path[matches[0].picture].size != size:
         raise MultiboxError(f"{dataset.source} has no labels for {file}")
     sample = by_path[matches[0].picture]
     ids = class_ids_in(dataset.classes, classes)[sample.class_id]

@@ -157,7 +157,12 @@ def _unseen_split(
             choices.append(restored)
     first = choices[0] if choices else dataset
     name = pick_split(first, split)
-    if name == "train" and not split and len(dataset.splits) == 1:
+    if name == "train" and not split:
+        if not models:
+            warnings.append(
+                f"{dataset.name} has no validation or test split. If the detector learned from "
+                "these pictures, score its run folder with -m, which uses those that it held back."
+            )
         for model in models:
             if record := model.manifest.training:
                 log.info(
