@@ -90,6 +90,8 @@ def test_models_are_compared_on_pictures_that_none_of_them_trained_on(tmp_path):
         )
         model.manifest = replace(model.manifest, training=record)
     compared = multibox.compare(data, models).models
+    assert len(repr(compared)) < 200 + sum(len(each.name) for each in compared)
+    assert "on 2 val pictures: voc07_map" in repr(compared[0].scores)
     assert {(each.scores.split, each.scores.pictures) for each in compared} == {("val", 2)}
 
 

@@ -70,6 +70,10 @@ class Compared:
     unknown_classes: list[str]
     difference: Differences | None
 
+    def __repr__(self) -> str:
+        verdict = f", {self.difference.voc07_map.verdict}" if self.difference else ""
+        return f"<{self.name}: voc07_map {self.scores.figure('voc07_map')}{verdict}>"
+
 
 @dataclass(frozen=True)
 class Comparison:

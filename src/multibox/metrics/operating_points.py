@@ -125,6 +125,9 @@ class OperatingPoints:
         thresholds = np.array([point.threshold if point else 1 for point in own])
         return cls(target, points, CalledEmpty.at(thresholds, samples, found))
 
+    def __repr__(self) -> str:
+        return f"<Thresholds for a {self.target.measure} of {self.target.value:g}: {self.option}>"
+
     @property
     def score(self) -> dict[str, float]:
         """The thresholds, as `Detector` and `export` take them."""

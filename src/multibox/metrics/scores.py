@@ -1,7 +1,7 @@
 """All the scores of a set of detections."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any
 
 import numpy as np
@@ -71,6 +71,10 @@ class Scores:
     cut_at: float | None = None
     warnings: tuple[str, ...] = ()
 
+    def __repr__(self) -> str:
+        figures = ", ".join(f"{name} {self.figure(name)}" for name in (*RULES, "best_f1"))
+        return f"<Scores on {self.pictures:,} {self.split} pictures: {figures}>"
+
     def figure(self, name: str) -> str:
         """One of the overall figures as text, which marks a lower bound as such."""
         return f"{'' if self.cut_at is None else '>= '}{getattr(self, name):.3f}"
@@ -138,17 +142,3 @@ def in_classes(found: Detections, classes: Sequence[str]) -> Detections:
     """With ids that index `classes`, joined by name. Boxes of any other class are left out."""
     ids = class_ids_in(found.classes, classes)[found.class_id]
     return Detections(found.xyxy, found.confidence, ids, tuple(classes))[ids >= 0]
-
-
-def labels_in_classes(sample: Sample, ids: Sequence[int]) -> Sample:
-    """With only the objects of these classes, renumbered from 0. `ids` must be in rising order."""
-    keep = np.isin(sample.class_id, ids)
-    return replace(
-        sample,
-        xyxy=sample.xyxy[keep],
-        class_id=np.searchsorted(ids, sample.class_id[keep]),
-        difficult=sample.difficult[keep],
-        crowd=sample.crowd[keep],
-        area=sample.area[keep],
-        unlabelled=tuple(new for new, old in enumerate(ids) if old in sample.unlabelled),
-    )

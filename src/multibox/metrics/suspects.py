@@ -12,17 +12,18 @@ import numpy as np
 
 from multibox.core.boxes import Bools, Floats, box_area, pairwise_intersection, pairwise_iou
 from multibox.core.detections import Detection, Detections
+from multibox.core.nms import greedy_nms
 from multibox.data.dataset import Sample
 from multibox.metrics.errors import NEAR_IOU
 from multibox.metrics.voc import MATCH_IOU
 
 WRONG_CLASS, MISSING_BOX, LOOSE_BOX = "wrong class", "missing box", "loose box"
 KINDS = (WRONG_CLASS, MISSING_BOX, LOOSE_BOX)
-LEAST_SUSPICION = 0.25
+MIN_SUSPICION = 0.25
 
 RIVAL_POWER = 0.7
 """Under 1, since a faint rival already tells much where there is no sign of the labelled class."""
-LEAST_SUPPORT = 0.01
+MIN_SUPPORT = 0.01
 SEEN_NEARBY, LABELLED_NEARBY = 0.1, 0.05
 """Support for a label from its class elsewhere in the picture: objects of a kind come together."""
 NEUTRAL_DOUBT = 2.0
@@ -30,7 +31,7 @@ NEUTRAL_DOUBT = 2.0
 NEUTRAL_SCORE = 1 / 3
 """The same for the score of a box that fits no label."""
 DOUBT_TO_LOOK_AGAIN = 1.25
-MOST_CLOSE_UPS = 5
+MAX_CLOSE_UPS = 5
 """For one picture, which bounds the time that a poor model takes."""
 TIGHT_IOU, LOOSE_IOU = 0.75, 0.4
 """A label is not loose at the first IoU with the model's box, and fully so at the second."""
@@ -57,6 +58,9 @@ class Suspect:
     index: int | None
     label: str | None
     found: Detection
+
+    def __repr__(self) -> str:
+        return f"<Suspect {self.sample.name}, {self.kind}: {self.advice}>"
 
     @property
     def advice(self) -> str:
@@ -121,7 +125,7 @@ class Disagreements:
         """The labels whose class is worth a second look, the most doubtful first."""
         doubts = {index: self._doubt(index, [look]) for index, look in self._first.items()}
         worth = [index for index, doubt in doubts.items() if doubt > DOUBT_TO_LOOK_AGAIN]
-        return sorted(worth, key=lambda index: -doubts[index])[:MOST_CLOSE_UPS]
+        return sorted(worth, key=lambda index: -doubts[index])[:MAX_CLOSE_UPS]
 
     def suspects(self, split: str, close_ups: Mapping[int, Detections]) -> list[Suspect]:
         """`close_ups` holds what a second look at some labels found, in the picture's pixels."""
@@ -133,7 +137,7 @@ class Disagreements:
                 None if index is None else classes[sample.class_id[index]], found,
             )
             for kind, suspicion, index, found in cases
-            if suspicion >= LEAST_SUSPICION
+            if suspicion >= MIN_SUSPICION
         ]  # fmt: skip
 
     def _in_labelled_classes(self, found: Detections) -> Detections:
@@ -158,7 +162,7 @@ class Disagreements:
         nearby = SEEN_NEARBY * found.confidence[found.class_id == class_id].max(initial=0)
         nearby += LABELLED_NEARBY * (np.count_nonzero(self._sample.class_id == class_id) > 1)
         # The rest of the picture counts for less as the object itself becomes plain to see.
-        support = np.mean([look.own for look in looks]) + LEAST_SUPPORT + (1 - rival) * nearby
+        support = np.mean([look.own for look in looks]) + MIN_SUPPORT + (1 - rival) * nearby
         return float(rival**RIVAL_POWER / support)
 
     def _wrong_classes(self, close_ups: Mapping[int, Detections]) -> Iterator[_Case]:
@@ -208,14 +212,10 @@ class Disagreements:
         is_free = iou.max(axis=0, initial=0) <= MATCH_IOU
         suspicion = _beyond(found.confidence, NEUTRAL_SCORE) * (1 - covered) * is_free
         suspicion[list(self._best_boxes().values())] = 0
-        kept: list[int] = []
-        for row in np.argsort(-suspicion)[
-            : np.count_nonzero(suspicion >= LEAST_SUSPICION)
-        ].tolist():
-            # One object may be found as two classes.
-            if not (pairwise_iou(found.xyxy[[row]], found.xyxy[kept]) > MATCH_IOU).any():
-                kept.append(row)
-                yield MISSING_BOX, suspicion[row], None, found[row]
+        rows = np.flatnonzero(suspicion >= MIN_SUSPICION)
+        # One object may be found as two classes.
+        for row in rows[greedy_nms(found.xyxy[rows], suspicion[rows], MATCH_IOU)].tolist():
+            yield MISSING_BOX, suspicion[row], None, found[row]
 
 
 def _beyond(evidence: Floats | float, neutral: float) -> Floats:

@@ -96,6 +96,9 @@ class Curve:
     precision: Floats
     recall: Floats
 
+    def __repr__(self) -> str:
+        return f"<Curve of {len(self.recall):,} detections and {self.objects:,} objects>"
+
     @classmethod
     def of(cls, objects: int, confidence: Floats, right: Bools) -> Self:
         """From detections that are sorted by falling confidence, and whether each is right."""

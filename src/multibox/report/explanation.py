@@ -50,7 +50,7 @@ def write_explanation(
         }
         for level, cells in enumerate(manifest.maps)
     ]
-    objects = np.column_stack([sample.xyxy / (sample.size * 2), sample.class_id])
+    objects = np.column_stack([sample.xyxy / np.tile(sample.size, 2), sample.class_id])
     oblongs = [f"{a:g}:1" if a > 1 else f"1:{1 / a:g}" for a in spec.priors.aspect_ratios]
     write_page(
         path,

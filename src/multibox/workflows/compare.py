@@ -21,7 +21,7 @@ from multibox.workflows.scoring import (
     unknown_classes,
 )
 
-MOST_COMPARED = 8
+MAX_COMPARED = 8
 """The page has no more colours that can be told apart."""
 
 
@@ -45,8 +45,8 @@ def compare(
     target = Target.asked(recall, precision)
     require_report_folder(out)
     given = models or detections
-    if isinstance(given, Detector | str | os.PathLike) or not 2 <= len(given) <= MOST_COMPARED:
-        raise MultiboxError(f"a comparison takes 2 to {MOST_COMPARED} models or detections files")
+    if isinstance(given, Detector | str | os.PathLike) or not 2 <= len(given) <= MAX_COMPARED:
+        raise MultiboxError(f"a comparison takes 2 to {MAX_COMPARED} models or detections files")
     detectors = [each if isinstance(each, Detector) else Detector(each) for each in models]
     dataset, scores, results = score_all(
         data, detectors, detections, split=split, classes=classes, target=target, images=images

@@ -76,20 +76,17 @@ def _labelled(
     if len(matches) != 1 or by_path[matches[0].picture].size != size:
         raise MultiboxError(f"{dataset.source} has no labels for {file}")
     sample = by_path[matches[0].picture]
-    ids = class_ids_in(dataset.classes, classes)[sample.class_id]
-    unknown = Counter(dataset.classes[i] for i in sample.class_id[ids < 0])
+    ids = class_ids_in(dataset.classes, classes)
+    unknown = Counter(dataset.classes[i] for i in sample.class_id if ids[i] < 0)
     if unknown:
         log.warning(
             "The model lacks the classes %s, so %d of the picture's %d labels are left out. "
             "Name a model that was trained on this data with -m.",
-            *(", ".join(unknown), unknown.total(), len(ids)),
+            *(", ".join(unknown), unknown.total(), len(sample.xyxy)),
         )
-    columns = ("xyxy", "difficult", "crowd", "area")
-    known = {name: getattr(sample, name)[ids >= 0] for name in columns}
-    return replace(sample, image=file, class_id=ids[ids >= 0], **known), unknown
+    return replace(sample.renumbered(ids), image=file), unknown
 
 
 def _stand_in(file: Path, size: Size, kept: Floats) -> Sample:
-    return Sample.from_boxes(
-        file, file.name, size, kept[:, :4] * (size * 2), kept[:, 4].astype(int)
-    )
+    xyxy = kept[:, :4] * np.tile(size, 2)
+    return Sample.from_boxes(file, file.name, size, xyxy, kept[:, 4].astype(int))

@@ -24,7 +24,7 @@ from multibox.data.text import read_json
 from multibox.inference.detector import Detector
 from multibox.metrics.operating_points import MIN_OBJECTS, Target
 from multibox.metrics.results_file import Results, read_results
-from multibox.metrics.scores import Scores, in_classes, labels_in_classes, score
+from multibox.metrics.scores import Scores, in_classes, score
 from multibox.metrics.voc import curves, mean_average_precision
 from multibox.training.run_data import FILE_NAME, RunData
 
@@ -77,7 +77,8 @@ def score_all(
         found = dict(zip(samples, detect_all(model, samples, names), strict=True))
         results.append(Results(model.name, found, classes=model.classes))
     seen = _seen_by_all(samples, results, warnings)
-    samples = [labels_in_classes(sample, ids) for sample in seen] if classes else seen
+    new_ids = class_ids_in(whole.classes, names)
+    samples = [sample.renumbered(new_ids) for sample in seen] if classes else seen
     if target and split == "test" and "val" in whole.splits:
         warnings.append(
             "The thresholds are fitted to the test split. To keep it for testing, add --split val."
