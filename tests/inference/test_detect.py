@@ -88,10 +88,10 @@ def test_a_folder_run_goes_on_and_overwrites_nothing(cli):
         (10_000, 20),
         *[(100, 80)] * 3,
     ]
-    assert list(lines[0]) == ["source", "width", "height", "detections"]
+    assert list(lines[0]) == ["source", "width", "height", "model", "threshold", "detections"]
     after = snapshot("in")
     assert before.items() <= after.items() and len(after) == len(before) + 7
-    assert Path("in/a/1-2.jpg").exists() and Path("in/b/1-3.jpg").exists()
+    assert Path("in/results/a/1.jpg").exists() and Path("in/results/b/1-2.jpg").exists()
 
 
 def test_globs_and_missing_paths(cli):

@@ -11,12 +11,12 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from helpers import film, picture, python, write
+from helpers import film, picture, python, snapshot, write
 from PIL import Image
 
 import multibox
 from multibox import Detector, MultiboxError, load_dataset
-from multibox.core.files import claim_folder
+from multibox.core.files import claim_folder, walk
 from multibox.inference.sources import find_sources
 from multibox.model.locate import SAMPLE_PHOTO
 from multibox.outputs.base import Sink
@@ -64,10 +64,55 @@ def test_own_outputs_are_not_inputs(detector, out):
         summary = multibox.detect("in", detector=detector, out=out, crops=True, save_labels="yolo")
         assert (summary.results, summary.failures) == (2, [])
     assert inputs("**/*.jpg") == ["in/a.jpg"] and inputs(".") == ["in/a.jpg", "in/b.mp4"]
-    assert inputs(f"{out}/crops") and inputs(f"{out}/dataset/**/*.jpg")
-    assert inputs(f"{out}/a-2.jpg") == [f"{out}/a-2.jpg"]
-    picture(f"{out}/a-2.jpg")  # The user's own picture takes the name of a drawing.
-    assert f"{out}/a-2.jpg" in inputs(out)
+    marked = "in/results" if out == "in" else out
+    assert inputs(f"{marked}/crops") and inputs(f"{marked}/dataset/**/*.jpg")
+    assert inputs(f"{marked}/a.jpg") == [f"{marked}/a.jpg"]
+    assert Path("in/a.jpg").read_bytes() == SAMPLE_PHOTO.read_bytes()
+
+
+@pytest.mark.parametrize("has_photo", [False, True])
+def test_a_second_run_takes_the_plain_names_and_loses_nothing(detector, has_photo):
+    write("a.jpg", SAMPLE_PHOTO.read_bytes()), write("out/dataset/notes.txt", "mine")
+    if has_photo:
+        picture("out/a.jpg")
+    theirs, marked = snapshot("out"), Path("out/results" if has_photo else "out")
+    multibox.detect("a.jpg", detector=detector, out="out", csv=True, sort=True, crops=True)
+    first = snapshot("out")
+    multibox.detect("a.jpg", detector=Detector(score=1), out="out", sort=True)
+
+    line = json.loads(Path("out/detections.jsonl").read_text())
+    assert (line["model"], line["threshold"], line["detections"]) == ("lite", 1, [])
+    assert [path.name for path in (marked / "sorted").iterdir()] == ["empty"]
+    assert not Path("out/detections.csv").exists() and not (marked / "crops").exists()
+    assert (marked / "a.jpg").read_bytes() != (marked / "earlier/a.jpg").read_bytes()
+    after = snapshot("out")
+    assert theirs.items() <= after.items()
+    assert {v for k, v in first.items() if ".multibox" not in str(k)} <= set(after.values())
+
+
+def test_sources_stay_where_they_are_in_a_used_folder(detector):
+    multibox.detect(picture("a.jpg"), picture("a.png"), detector=detector, out="out", sort=True)
+    before = snapshot("out")
+    with pytest.raises(MultiboxError, match="another --out"):
+        multibox.detect("out/sorted", detector=detector, out="out")
+    assert snapshot("out") == before
+    drawing = Path("out/a.jpg").read_bytes()
+    multibox.detect("out/a.jpg", detector=detector, out="out")
+    assert Path("out/a.jpg").read_bytes() == drawing
+
+
+def test_a_named_folder_of_results_is_read_whole():
+    multibox.detect(picture("a.jpg"), detector=Detector(score=1), out="out", sort=True)
+    picture("out/sorted/empty/b.jpg")
+    assert inputs("out/sorted/empty") == ["out/sorted/empty/a.jpg", "out/sorted/empty/b.jpg"]
+
+
+def test_a_coco_file_under_runs_is_no_training_run():
+    write("ds/runs/monday/data.json", {}), write("ds/runs/cells/data.json", {})
+    picture("ds/runs/cells/samples.jpg")
+    skipped = []
+    assert list(walk(Path("ds"), skipped.append)) == [Path("ds/runs/monday/data.json")]
+    assert skipped == [Path("ds/runs/cells")]
 
 
 def test_a_folder_with_only_results_left_is_not_taken_for_them(detector):
@@ -94,7 +139,7 @@ def test_runs_that_start_together_get_their_own_folders(detector):
 @posix
 def test_a_file_that_cannot_be_written_or_held_costs_only_itself(cli, monkeypatch):
     long = "a" * 251 + ".jpg"
-    picture(f"in/{long}"), picture(f"out/{long}"), picture("in/huge.png", (77, 77))
+    picture(f"in/{long}"), picture(f"in/{long[:-3]}png"), picture("in/huge.png", (77, 77))
     picture("in/strip.png", (70_000, 1)), picture("in/z.jpg")
     prepare = Detector.prepare
 
@@ -105,7 +150,9 @@ def test_a_file_that_cannot_be_written_or_held_costs_only_itself(cli, monkeypatc
 
     monkeypatch.setattr(Detector, "prepare", short_of_memory)
     code, out, err = cli("detect", "in", "--out", "out")
-    assert code == 1 and f"{long}: File name too long" in err and "huge.png: too large" in err
+    assert (
+        code == 1 and f"{long[:-3]}png: File name too long" in err and "huge.png: too large" in err
+    )
     assert "strip.png" in out + err and Path("out/z.jpg").exists()
 
 
@@ -142,7 +189,7 @@ def test_a_full_disk_ends_the_run_with_whole_lines():
     run = python("-Bc", limited, "detect", "a.mp4", "--no-drawings", "--score", 1, "--out", "o")
     assert (run.returncode, run.stderr.count("\n")) == (1, 1) and "cannot write" in run.stderr
     lines = Path("o/detections.jsonl").read_text().splitlines()
-    assert [json.loads(line)["frame"] for line in lines] == [0, 1, 2, 3, 4, 5]
+    assert [json.loads(line)["frame"] for line in lines] == list(range(500 // (len(lines[0]) + 1)))
 
 
 @pytest.mark.parametrize("format", ["voc", "coco", "yolo", "csv"])

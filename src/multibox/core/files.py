@@ -15,7 +15,7 @@ from multibox.core.progress import log
 MAX_TEXT_BYTES = 1 << 30
 MAX_FILES = 2_000_000
 RESULTS_MARKER = ".multibox-results"
-"""An empty file in each folder that `detect` or `track` has to itself."""
+"""The file that marks a folder of pictures and videos which `detect` or `track` wrote."""
 DRAFT_RECORD = ".multibox-draft.json"
 StrPath = str | os.PathLike[str]
 

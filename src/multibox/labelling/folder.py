@@ -14,8 +14,7 @@ from pathlib import Path, PurePosixPath
 import msgspec
 
 from multibox.core.errors import MultiboxError
-from multibox.core.files import is_free, walk, write_atomically
-from multibox.core.own_outputs import record_output
+from multibox.core.files import DRAFT_RECORD, is_free, walk, write_atomically
 from multibox.data.convert import copy_pictures, writer_for
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.formats import FORMATS
@@ -26,7 +25,6 @@ from multibox.labelling.draft import PAGE
 from multibox.labelling.judging import Verdict
 from multibox.media.images import PICTURE_SUFFIXES
 
-RECORD = ".multibox-draft.json"
 ABSENT = ""
 
 
@@ -184,11 +182,9 @@ class DraftFolder:
             return
         target.parent.mkdir(parents=True, exist_ok=True)
         file.replace(target)
-        if _is_picture(target.name):
-            record_output(self.path, target)
 
     def _save_record(self) -> None:
-        write_atomically(self.path / RECORD, msgspec.json.encode(self._record))
+        write_atomically(self.path / DRAFT_RECORD, msgspec.json.encode(self._record))
 
 
 def _is_picture(name: str) -> bool:
@@ -200,7 +196,7 @@ def _read_record(path: Path) -> _Record | None:
     if is_free(path):
         return None
     try:
-        return msgspec.json.decode((path / RECORD).read_bytes(), type=_Record)
+        return msgspec.json.decode((path / DRAFT_RECORD).read_bytes(), type=_Record)
     except (OSError, msgspec.DecodeError):
         raise MultiboxError(
             f"{path} already holds files, and is not a draft that label can go on with. "

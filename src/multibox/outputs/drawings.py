@@ -30,7 +30,7 @@ class Drawings(Sink):
             path = folder.save_picture(drawing, name)
         else:
             if self._video is None:
-                with folder.new_file(name.with_suffix(".mp4"), finished=False) as path:
+                with folder.new_file(name.with_suffix(".mp4")) as path:
                     self._video = path, VideoWriter(path, result.frame)
             path, writer = self._video
             writer.write(np.asarray(drawing), result.frame)
@@ -39,9 +39,8 @@ class Drawings(Sink):
     def end_source(self) -> None:
         """Finish the video, if there is one."""
         if self._video:
-            (path, writer), self._video = self._video, None
+            (_, writer), self._video = self._video, None
             writer.close()
-            self.job.folder.record(path)
 
 
 def draw_on_copy(picture: PictureLike, found: Detections) -> Image.Image:

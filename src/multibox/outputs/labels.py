@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 
-from multibox.core.files import claim_folder, walk
 from multibox.core.progress import log
 from multibox.data.dataset import Dataset, Sample
 from multibox.inference.result import Result
@@ -40,10 +39,6 @@ class Labels(Sink):
             return
         folder, classes = self.job.folder, list(self.job.classes.values())
         dataset = Dataset(folder.path, "detections", classes, {"train": self._samples})
-        out = claim_folder(folder.path / "dataset")
-        try:
-            save_dataset(dataset, out, self.job.label_format)
-        finally:
-            for file in walk(out):
-                folder.record(file)
+        out = folder.new_folder("dataset")
+        save_dataset(dataset, out, self.job.label_format)
         log.info("Model-labelled data set, to be corrected before training: %s", out)

@@ -76,7 +76,8 @@ def detect(
         sources: what to look at.
         detector: the default is `lite`.
         out: the folder for `detections.jsonl` and the rest. Without it, nothing is written.
-        new_folder: if `out` exists, make `out-2`, `out-3` and so on instead of adding to it.
+            An earlier run's results there are moved to `earlier` in it.
+        new_folder: if `out` exists, make `out-2`, `out-3` and so on instead of using it.
         drawings: pictures with their boxes, and videos as H.264.
         csv: `detections.csv`.
         crops: each object as a picture.
@@ -97,7 +98,8 @@ def detect(
     if blur and "sorted" in extras:
         raise MultiboxError("--sort copies the originals, which --blur cannot hide. Give only one.")
     detector = detector or Detector()
-    folder = OutputFolder(Path(out), new_folder) if out else None
+    files = [source.address for source in listed if isinstance(source.address, Path)]
+    folder = OutputFolder(Path(out), new_folder, files) if out else None
     if blur:
         strong = partial(without_weak_boxes, detector=detector)
         # A stage may add boxes, as tracking does, so those are hidden after it.
@@ -117,6 +119,7 @@ def detect(
             job = Job(folder, classes, save_labels or Job.label_format, blur)
             sinks = Outputs(["lines", *["drawings"] * drawings, *extras], job, fail)
             cleanup.callback(sinks.close)
+            folder.set_aside_last_run()
         found = _with_progress(detector.stream(*listed, on_error=fail), listed)
         results: Iterator[Result] = cleanup.enter_context(closing(found))
         for stage in stages:
