@@ -13,7 +13,7 @@ export async function loadDetector(bytes) {
   if (manifest.raw) throw new Error("A raw graph has no NMS. Export it again without --raw.");
   const { classes, size, antialias } = manifest.spec;
   const byClass = new Map(Object.entries(manifest.class_thresholds ?? {}));
-  const thresholds = classes.map((name) => byClass.get(name) ?? (manifest.score_threshold || 0.4));
+  const thresholds = classes.map((name) => byClass.get(name) ?? (manifest.score_threshold ?? 0.4));
   const session = await ort.InferenceSession.create(bytes);
 
   async function detect(image, score) {
@@ -27,6 +27,9 @@ export async function loadDetector(bytes) {
     // Older exports declare it in a way that onnxruntime-web does not accept.
     if (!session.inputNames.includes("min_score")) delete inputs.min_score;
     const { boxes, scores, class_ids, counts } = await session.run(inputs);
+    if (counts.data[0] >= scores.dims[1]) {
+      throw new Error(`The model's file holds at most ${scores.dims[1]} boxes, and there may be more. Raise the score.`);
+    }
     const found = [];
     for (let row = 0; row < counts.data[0]; row++) {
       const id = Number(class_ids.data[row]);
@@ -38,6 +41,45 @@ export async function loadDetector(bytes) {
     return found;
   }
   return { classes, size, detect };
+}
+
+/** From a File or Blob to an upright ImageBitmap. As in `multibox detect`, a colour profile is ignored. */
+export async function readPicture(file) {
+  const bytes = new Uint8Array(await file.arrayBuffer());
+  const orientation = takeWebpOrientation(bytes);
+  const image = await createImageBitmap(new Blob([bytes]), { colorSpaceConversion: "none" });
+  if (!(orientation >= 2 && orientation <= 8)) return image;
+  const { width, height } = image;
+  const canvas = orientation > 4 ? new OffscreenCanvas(height, width) : new OffscreenCanvas(width, height);
+  const context = canvas.getContext("2d");
+  const x = [2, 3, 6, 7].includes(orientation) ? -1 : 1;
+  const y = [3, 4, 7, 8].includes(orientation) ? -1 : 1;
+  context.setTransform(...(orientation > 4 ? [0, y, x, 0] : [x, 0, 0, y]), canvas.width / 2, canvas.height / 2);
+  context.drawImage(image, -width / 2, -height / 2);
+  return canvas.transferToImageBitmap();
+}
+
+/** A WebP's EXIF orientation. Not every browser applies it, so it is reset in `bytes` and none does. */
+function takeWebpOrientation(bytes) {
+  const ORIENTATION = 0x0112;
+  const view = new DataView(bytes.buffer);
+  const word = (place) => String.fromCharCode(...bytes.subarray(place, place + 4));
+  if (word(0) + word(8) !== "RIFFWEBP") return 1;
+  let chunk = 12;
+  while (chunk + 8 < bytes.length && word(chunk) !== "EXIF") {
+    chunk += 8 + 2 * Math.ceil(view.getUint32(chunk + 4, true) / 2);
+  }
+  const tiff = chunk + (word(chunk + 8) === "Exif" ? 14 : 8);
+  if (tiff + 8 > bytes.length) return 1;
+  const little = word(tiff).startsWith("II");
+  const table = tiff + view.getUint32(tiff + 4, little);
+  for (let i = 0, entry = table + 2; entry + 12 <= bytes.length && i < view.getUint16(table, little); i++, entry += 12) {
+    if (view.getUint16(entry, little) !== ORIENTATION) continue;
+    const orientation = view.getUint16(entry + 8, little);
+    view.setUint16(entry + 8, 1, little);
+    return orientation;
+  }
+  return 1;
 }
 
 /** onnxruntime-web has no call for a model's metadata, so it is read from the file's protobuf. */

@@ -6,11 +6,12 @@ import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.request import urlopen
 
 import numpy as np
 import pytest
 from helpers import TINY_MODEL, exif, shapes_picture, write
-from PIL import Image
+from PIL import Image, ImageOps
 from playwright.sync_api import expect, sync_playwright
 
 import multibox
@@ -92,6 +93,29 @@ def test_the_page_finds_what_detect_finds(page):
     choose(page, write("notes.png", "no picture"))
     expect(page.locator("#status")).to_contain_text("not a picture")
     expect(page.locator("#frame")).to_be_hidden()
+
+
+def test_a_webp_is_turned_upright_and_labels_stay_in_the_picture(page):
+    shutil.copy(ASSETS / "lite.onnx", "model.onnx")
+    page.goto("/")
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 255, (5, 7, 3), np.uint8))
+    for orientation in range(1, 9):
+        noise.save(name := f"{orientation}.webp", exif=exif(orientation), lossless=True)
+        choose(page, name)
+        with urlopen(page.locator("canvas").evaluate("canvas => canvas.toDataURL()")) as data:
+            shown = Image.open(data).convert("RGB")
+        np.testing.assert_array_equal(shown, ImageOps.exif_transpose(Image.open(name)))
+
+    wide = Image.new("RGB", (800, 200), "white")
+    wide.paste(Image.open(SAMPLE_PHOTO).resize((200, 200)).crop((0, 0, 150, 200)), (650, 0))
+    wide.save("wide.png")
+    choose(page, "wide.png")
+    canvas, label = (page.locator(name).first.bounding_box() for name in ("canvas", ".box span"))
+    assert label["x"] + label["width"] <= canvas["x"] + canvas["width"] + 1
+
+    page.get_by_label("Least score").fill("0")
+    page.keyboard.press("Enter")
+    expect(page.locator("#status")).to_contain_text("holds at most")
 
 
 def test_the_size_and_the_thresholds_come_from_the_file(page):
