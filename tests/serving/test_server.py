@@ -57,7 +57,8 @@ def test_a_body_or_a_form_gives_the_json_of_detect(start, cli):
     assert expected["detections"]
     assert ask(port, content) == (200, expected | {"source": "upload"})
     assert ask(port, form(('; filename="turned.jpg"', content)), headers=FORM) == (200, expected)
-    assert ask(port, content, "/detect?score=1")[1]["detections"] == []
+    strict = ask(port, content, "/detect?score=1")[1]
+    assert (strict["detections"], strict["threshold"]) == ([], 1)
 
 
 def test_health_and_openapi_describe_the_server(start, detector):
@@ -66,7 +67,7 @@ def test_health_and_openapi_describe_the_server(start, detector):
     document, answer = ask(port, path="/openapi.json")[1], ask(port, PHOTO, "/detect?preview=1")[1]
     assert {"413", "503"} <= document["paths"]["/detect"]["post"]["responses"].keys()
     schemas = document["components"]["schemas"]
-    assert list(schemas["Result"]["properties"]) == list(answer)
+    assert set(schemas["Result"]["properties"]) == {*answer, "classes"}
     assert list(schemas["Detection"]["properties"]) == list(answer["detections"][0])
 
 
@@ -213,6 +214,12 @@ def test_the_pictures_of_clients_that_hung_up_are_dropped(start, detector, caplo
     assert ask(port, PHOTO)[0] == 200
     assert runtime.seen <= 3  # With the one that was running, and the last to leave.
     assert not caplog.records
+
+
+def test_too_many_boxes_are_refused_with_the_limit(start, monkeypatch):
+    monkeypatch.setattr("multibox.inference.detector.MAX_CANDIDATES", 1)
+    status, answer = ask(start(detector=multibox.Detector(iou=0.123)), PHOTO, "/detect?score=0.1")
+    assert status == 422 and "limit of 1" in answer["detail"]
 
 
 def test_loopback_refuses_foreign_hosts_and_origins(start):

@@ -34,6 +34,7 @@ PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
 def create_app(detector: Detector, access: Access) -> FastAPI:
     """The ASGI application."""
     workers = Workers(detector)
+    reported = [detector.classes[index] for index in detector.reported_ids]
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -65,7 +66,9 @@ def create_app(detector: Detector, access: Access) -> FastAPI:
             score = _checked_score(detector, request.query_params.multi_items(), upload.fields)
             size, found = await unless_hung_up(request, workers.detect(upload.content, score))
             extra = {"preview": await workers.preview(upload.content)} if preview else {}
-        result = Result(Source(UNNAMED, Path(UNNAMED)), size, found)
+        least = detector.thresholds.changed(score, detector.classes).of(reported)
+        settings = detector.settings | {"threshold": max(least)}
+        result = Result(Source(UNNAMED, Path(UNNAMED)), size, found, settings=settings)
         return JSONResponse(result.to_json() | {"source": upload.name} | extra)
 
     @app.get("/health", response_model_exclude_none=True)
@@ -73,10 +76,9 @@ def create_app(detector: Detector, access: Access) -> FastAPI:
         """Whether the server is up. It never waits in the queue."""
         if not access.accepts(bearer.credentials if bearer else None):
             return schema.Health(status="ok", score=None)
-        classes = [detector.classes[index] for index in detector.reported_ids]
         design, name = detector.manifest.spec.name, Path(detector.name).name
         return schema.Health(
-            status="ok", model=design, name=name, classes=classes, score=detector.score
+            status="ok", model=design, name=name, classes=reported, score=detector.score
         )
 
     for route, (name, media_type) in PAGE.items():

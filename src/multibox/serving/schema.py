@@ -22,6 +22,9 @@ class Result(BaseModel):
     source: str = Field(description="The name of the uploaded file, or `upload`.")
     width: int
     height: int
+    model: str
+    threshold: float = Field(description="The highest score threshold of any class.")
+    classes: list[str] | None = Field(None, description="If the server reports only these.")
     detections: list[Detection]
     preview: str | None = Field(None, description="If asked for, a `data:` URL of a JPEG.")
 
@@ -58,7 +61,7 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
         403: "A loopback server was sent a foreign Host or Origin header.",
         408: f"The body took over {UPLOAD_SECONDS} seconds to arrive.",
         413: f"Over {MAX_BODY_BYTES / 1e6:g} MB or {MAX_PIXELS / 1e6:g} million pixels.",
-        422: "A setting is unknown, or the score is malformed or names an unknown class.",
+        422: "A setting is unknown, or the score is malformed, too low or names an unknown class.",
         503: f"{MAX_REQUESTS} requests are in the queue.",
     }.items()
 }

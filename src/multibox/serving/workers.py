@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from starlette.exceptions import HTTPException
 
+from multibox.backends.base import ModelError
 from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
@@ -61,7 +62,11 @@ class Workers:
             job = _Job(prepared, score, Future())
             self._jobs.append(job)
             self._network.submit(self._run_batch)
-            return prepared.size, await asyncio.wrap_future(job.found)
+            try:
+                return prepared.size, await asyncio.wrap_future(job.found)
+            except MultiboxError as error:
+                status = 500 if isinstance(error, ModelError) else 422
+                raise HTTPException(status, str(error)) from None
 
     async def preview(self, content: bytes) -> str:
         """A picture that `detect` has accepted, as it was decoded, in a `data:` URL of a JPEG."""
