@@ -69,9 +69,9 @@ def check(
         )
         splits = facts["splits"].values()
         rows = [(name, *(split["boxes"][name] for split in splits)) for name in checked.classes]
-        print_table(
-            ("boxes", *facts["splits"]), [*rows, ("(pictures)", *(s["pictures"] for s in splits))]
-        )
+        if splits:
+            pictures = ("(pictures)", *(split["pictures"] for split in splits))
+            print_table(("boxes", *facts["splits"]), [*rows, pictures])
         for sentence in outcome.class_gaps:
             print(f"\n{sentence}")
         _print_problems(checked.problems, saved=bool(out))

@@ -143,9 +143,7 @@ def check_dataset(
     files = list(dict.fromkeys(sample.image for sample in dataset.samples))
     blockers = []
     if broken := [problem.file for problem in dataset.problems if problem.kind == BROKEN]:
-        blockers.append(
-            f"Some label files cannot be read: {len(set(broken)):,}. Mend or remove them."
-        )
+        blockers.append(f"Some label files cannot be read: {len(set(broken)):,}. Mend them first.")
     if not any(file.exists() for file in files):
         absent = "No pictures were found. Name their folder with --images."
         return Check(dataset, size, blockers or [absent])

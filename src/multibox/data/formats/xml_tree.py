@@ -5,7 +5,7 @@ from typing import TypeAlias
 
 from lxml import etree
 
-from multibox.core.errors import MultiboxError, first_line
+from multibox.core.errors import MultiboxError
 from multibox.core.files import read_bytes
 
 Element: TypeAlias = etree._Element
@@ -19,7 +19,7 @@ def parse_xml(file: Path) -> Element:
     try:
         root = etree.fromstring(read_bytes(file), parser)
     except etree.XMLSyntaxError as error:
-        raise MultiboxError(f"{file}: broken XML ({first_line(error)})") from error
+        raise MultiboxError(f"{file}: broken XML ({error.msg[:200]})") from error
     for element in root.iter():
         if not isinstance(element.tag, str):
             raise MultiboxError(f"{file}: XML entities are refused. Write their text out in full.")
