@@ -18,7 +18,7 @@ from multibox.core.errors import MultiboxError
 from multibox.core.progress import track
 from multibox.core.spec import MAX_SIDE, Size
 from multibox.core.threads import cores, map_ahead
-from multibox.data.dataset import BROKEN, Dataset, Problem, Sample, unreadable
+from multibox.data.dataset import BROKEN, Dataset, Problem, Sample, by_kind, unreadable
 from multibox.data.grouping import LEAK
 from multibox.data.holdout import with_validation
 from multibox.media.images import read_picture
@@ -345,9 +345,7 @@ def size_that_would_do(samples: Sequence[Sample], size: Size) -> Size:
 
 def summarise(problems: Sequence[Problem]) -> list[str]:
     """A line for each kind of problem, with its first case."""
-    first = {problem.kind: problem for problem in reversed(problems)}
-    counts = Counter(problem.kind for problem in problems)
     return [
-        f"{first[kind]}" + (f", and {n - 1:,} more like it" if n > 1 else "")
-        for kind, n in counts.items()
+        f"{first}" + (f", and {len(rest):,} more like it" if rest else "")
+        for first, *rest in by_kind(problems).values()
     ]

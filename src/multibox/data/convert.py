@@ -14,6 +14,7 @@ from multibox.core.files import StrPath, is_free, numbered, safe_name
 from multibox.core.progress import track
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.formats import WRITERS, Writer
+from multibox.data.formats.voc import whole_pixels
 from multibox.media.images import read_header, read_picture
 
 COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -46,13 +47,30 @@ def save_dataset(dataset: Dataset, out: StrPath, format: str) -> list[str]:
         splits[split] = list(copy_pictures(whole, folder, stems, to_show=bool(writer.proposals)))
     written = replace(dataset, splits=splits)
     writer.write(written, out)
-    losses = writer.cannot_hold(written) | {
-        "pictures that lack a box, which are left out": left_out,
-        "which classes a joined set does not label, on pictures": sum(
-            bool(sample.unlabelled) for sample in written.samples
-        ),
-    }
+    losses = _losses(written, format) | {"pictures that lack a box, which are left out": left_out}
     return [f"{what}: {count:,}" for what, count in losses.items() if count]
+
+
+def _losses(dataset: Dataset, format: str) -> dict[str, int]:
+    """What the format cannot hold, with counts."""
+    samples, losses = dataset.samples, {}
+    crowds = sum(int(s.crowd.sum()) for s in samples)
+    if format == "voc":
+        moved = ((abs(whole_pixels(s) - s.xyxy) > 0.01).any(axis=1) for s in samples)
+        losses["crowds, which become difficult objects"] = crowds
+        losses["fractions of a pixel, so boxes are rounded"] = sum(int(m.sum()) for m in moved)
+    if format in ("yolo", "label-studio"):
+        losses["crowds, which are left out"] = crowds
+        losses["the difficult flag, on objects"] = sum(int(s.difficult.sum()) for s in samples)
+    if format not in ("coco", "yolo"):
+        names = [dataset.classes[i] for i in sorted({i for s in samples for i in s.class_id})]
+        losses["classes that have no boxes"] = len(dataset.classes) - len(names)
+        if names != sorted(names, key=str.casefold):
+            losses["the order of classes"] = len(names)
+    if format != "coco":
+        losses["COCO's ids and areas, for classes"] = len(dataset.class_source_ids)
+    partly_labelled = sum(bool(sample.unlabelled) for sample in samples)
+    return losses | {"which classes a joined set does not label, on pictures": partly_labelled}
 
 
 def copy_pictures(

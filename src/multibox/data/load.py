@@ -14,10 +14,8 @@ from multibox.data.grouping import group
 from multibox.data.inventory import Inventory
 from multibox.data.joining import join_datasets
 from multibox.data.labels import Labels
-from multibox.data.leftovers import add_background, report_leftovers
-from multibox.data.measuring import measure, report_deep
-from multibox.data.reading import means_whole_folder, read_labels
-from multibox.data.repair import build_samples, merge_classes
+from multibox.data.reading import add_background, means_whole_folder, read_labels, report_leftovers
+from multibox.data.repair import build_samples, measure, merge_classes, report_deep
 
 Data = Dataset | StrPath | Sequence[Dataset | StrPath]
 

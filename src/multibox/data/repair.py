@@ -1,8 +1,10 @@
-"""The one place where labels are checked and mended, whatever format they came in."""
+"""The one place where labels are compared with their pictures and mended, in any format."""
 
+import math
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, pairwise
 from pathlib import Path
@@ -12,14 +14,16 @@ import numpy as np
 from multibox.core.boxes import Bools, Floats, box_area
 from multibox.core.class_names import class_key
 from multibox.core.errors import MultiboxError
-from multibox.data.dataset import Problem, Sample
+from multibox.core.spec import Size
+from multibox.data.dataset import Problem, Sample, unreadable
 from multibox.data.labels import Labels, Record
-from multibox.data.measuring import on_stored_pixels, stated_size
-from multibox.media.images import Header, turn_boxes
+from multibox.media.images import Header, read_header, read_picture, turn_boxes
 
 NOT_CLASSES = frozenset({"", "background", "_background_", "__background__", "__ignore__"})
 SLIGHTLY_OUTSIDE = 0.02
 """A box that overhangs by less than this share of the picture is clipped without a report."""
+DEEP_PICTURES_TRIED = 32
+"""Each must be decoded, and one camera's pictures are all alike."""
 
 
 def merge_classes(labels: Labels) -> tuple[list[str], dict[str, int]]:
@@ -58,6 +62,60 @@ def _respellings(records: Sequence[Record], respelled: Mapping[str, str]) -> Ite
         kind = "names differ only in case" if same else "VOC's and COCO's names for one class"
         for file, line in (lines[spelling] or {records[0].file: None}).items():
             yield Problem(file, f"{kind}, joined", f"{name!r} and {kept!r}", line)
+
+
+def measure(records: Sequence[Record], problems: list[Problem]) -> Iterator[tuple[Record, Header]]:
+    """The records whose picture opens and agrees with its stated size, each with its header."""
+    for record in records:
+        stated = record.stated_size
+        if record.picture is None:
+            if stated:
+                yield record, Header(stated, 1)
+            continue
+        try:
+            header = read_header(record.picture)
+        except MultiboxError as error:
+            problems.append(unreadable(record.picture, error))
+            continue
+        turned = stated is not None and _on_stored_pixels(stated, header)
+        if turned and (record.upright or _fits_only_upright(record, header.size)):
+            record.size = header.size
+        elif stated and stated != header.size:
+            (a, b), (width, height) = stated[::-1] if turned else stated, header.size
+            sizes = f"{stated[0]}x{stated[1]}, but {record.picture.name} is {width}x{height}"
+            if not record.normalised and not math.isclose(a / b, width / height, rel_tol=0.02):
+                problems.append(Problem(record.file, "stated size is wrong, left out", sizes))
+                continue
+            kind = (
+                "boxes turned with the picture" if turned else "stated size differs, boxes scaled"
+            )
+            problems.append(Problem(record.file, kind, sizes))
+        yield record, header
+
+
+def _on_stored_pixels(stated: Size, header: Header) -> bool:
+    """Whether the stated size is the picture's before its EXIF turn."""
+    return header.orientation > 4 and stated != header.size and stated == header.size[::-1]
+
+
+def _fits_only_upright(record: Record, size: Size) -> bool:
+    """Tools that run in a browser show the upright picture, and may still state the stored size."""
+    right = max((box.corners[2] for box in record.boxes), default=0) / 1.02
+    bottom = max((box.corners[3] for box in record.boxes), default=0) / 1.02
+    return right <= size[0] and bottom <= size[1] and (right > size[1] or bottom > size[0])
+
+
+def report_deep(headers: Mapping[Record, Header]) -> list[Problem]:
+    """What the decoder finds odd in 16-bit pictures, such as a thermal camera's narrow range."""
+    deep = [r.picture for r, header in headers.items() if header.deep and r.picture]
+    problems: list[Problem] = []
+    for picture in deep[:: math.ceil(len(deep) / DEEP_PICTURES_TRIED) or 1]:
+        remarks: list[str] = []
+        # A picture whose pixels are damaged is reported when all are decoded, before training.
+        with suppress(MultiboxError):
+            read_picture(picture, report=remarks.append)
+        problems += [Problem(picture, "16-bit picture of low contrast", text) for text in remarks]
+    return problems
 
 
 def build_samples(
@@ -99,7 +157,7 @@ def build_samples(
     ends = np.cumsum(counts)
     area = np.array([box.area for box in boxes], np.float64)
     for (record, header), start, end in zip(measured, ends - counts, ends, strict=True):
-        if record.normalised or stated_size(record) not in (None, header.size):
+        if record.normalised or record.stated_size not in (None, header.size):
             xyxy[start:end] = _onto_picture(xyxy[start:end], record, header)
             area[start:end] = np.nan
     limits = np.array([header.size * 2 for _, header in measured], np.float64)[owner]
@@ -178,9 +236,9 @@ def _refuse_corners(xyxy: Floats, limits: Floats, overhangs: Bools, file: Path) 
 
 
 def _onto_picture(xyxy: Floats, record: Record, header: Header) -> Floats:
-    stated = stated_size(record) or header.size
+    stated = record.stated_size or header.size
     fractions = xyxy if record.normalised else xyxy / (stated * 2)
-    if on_stored_pixels(stated, header):
+    if _on_stored_pixels(stated, header):
         return turn_boxes(fractions * (header.size[::-1] * 2), header)
     return np.asarray(fractions * (header.size * 2))
 

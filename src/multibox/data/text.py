@@ -1,12 +1,13 @@
-"""Label files as text, JSON or table rows, and the pieces that signatures are made of."""
+"""Label files as text, JSON, XML or table rows, and the pieces that signatures are made of."""
 
 import csv
 import io
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import webencodings
+from lxml import etree
 
 from multibox.core.errors import MultiboxError
 from multibox.core.files import parse_json, read_bytes
@@ -17,6 +18,7 @@ PICTURE_SUFFIX = rf"\.(?:{'|'.join(sorted(suffix[1:] for suffix in PICTURE_SUFFI
 FIRST_LINE = r"\A(?:\s|#.*+)*+"
 """Matches up to the first line that is neither blank nor a comment."""
 Row = tuple[int, list[str]]
+Element: TypeAlias = etree._Element
 
 
 def json_key(*names: str, value: str = "") -> str:
@@ -47,6 +49,23 @@ def read_json(file: Path) -> Any:
     return parse_json(read_text(file), file)
 
 
+def parse_xml(file: Path) -> Element:
+    """The root, with tags in lower case. Nothing is fetched, and no entity is expanded."""
+    parser = etree.XMLParser(
+        resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
+    )
+    try:
+        root = etree.fromstring(read_bytes(file), parser)
+    except etree.XMLSyntaxError as error:
+        raise MultiboxError(f"{file}: broken XML ({error.msg[:200]})") from error
+    for element in root.iter():
+        if not isinstance(element.tag, str):
+            raise MultiboxError(f"{file}: XML entities are refused. Write their text out in full.")
+        if not element.tag.islower() or "}" in element.tag:
+            element.tag = element.tag.rpartition("}")[2].lower()
+    return root
+
+
 def table_rows(text: str, delimiter: str, file: Path) -> Iterator[Row]:
     """The line number and trimmed cells of each row that is not empty."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
@@ -56,3 +75,8 @@ def table_rows(text: str, delimiter: str, file: Path) -> Iterator[Row]:
                 yield reader.line_num, cells
     except csv.Error as error:
         raise MultiboxError(f"{file}:{reader.line_num}: broken CSV ({error})") from error
+
+
+def short_number(value: float, digits: int = 3) -> str:
+    """`12`, not `12.000`."""
+    return f"{value:.{digits}f}".rstrip("0").rstrip(".")

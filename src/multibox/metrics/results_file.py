@@ -16,11 +16,9 @@ from multibox.core.files import parse_json
 from multibox.core.progress import log
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.formats.coco import SIGNATURES, id_key
-from multibox.data.labels import Box, Record, class_name
-from multibox.data.measuring import stated_size
+from multibox.data.labels import Box, Record, class_name, from_corner
 from multibox.data.pairing import PictureIndex
 from multibox.data.reading import read_predictions
-from multibox.data.shapes import from_corner
 from multibox.data.text import read_text
 from multibox.metrics.scores import in_classes
 from multibox.metrics.voc import MATCH_IOU, overlaps
@@ -203,7 +201,7 @@ def _detections(
         raise MultiboxError(
             f"{record.file}: a box is not a finite number, or a score is not from 0 to 1"
         )
-    size = (1, 1) if record.normalised else stated_size(record) or sample.size
+    size = (1, 1) if record.normalised else record.stated_size or sample.size
     scale = np.tile(np.divide(sample.size, size), 2)
     xyxy = (table[:, :4] - [record.first_pixel, record.first_pixel, 0, 0]) * scale
     return Detections(xyxy, table[:, 4], np.array([ids[b.name] for b in record.boxes], int), names)

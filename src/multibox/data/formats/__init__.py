@@ -15,14 +15,13 @@ from multibox.data.formats import (
     kitti,
     label_studio,
     labelme,
-    retinanet,
     via,
     voc,
     yolo,
 )
 from multibox.data.formats.unsupported import UNSUPPORTED
-from multibox.data.formats.writing import UNSURE
 from multibox.data.inventory import Format
+from multibox.data.labels import UNSURE
 
 FORMATS = {
     "voc": Format("PASCAL VOC", voc.SIGNATURES, voc.read, per_picture=".xml"),
@@ -33,7 +32,9 @@ FORMATS = {
     "labelme": Format("LabelMe", labelme.SIGNATURES, labelme.read, per_picture=".json"),
     "camtrap": Format("Camtrap DP", camtrap.SIGNATURES, camtrap.read, gives_way=True),
     "csv": Format("CSV", csv_table.SIGNATURES, csv_table.read, gives_way=True),
-    "retinanet": Format("RetinaNet CSV", retinanet.SIGNATURES, retinanet.read, gives_way=True),
+    "retinanet": Format(
+        "RetinaNet CSV", csv_table.RETINANET_SIGNATURES, csv_table.read_retinanet, gives_way=True
+    ),
     "kitti": Format("KITTI", kitti.SIGNATURES, kitti.read, per_picture=".txt", gives_way=True),
     "via": Format("VIA", via.SIGNATURES, via.read, gives_way=True),
     "label-studio": Format(
@@ -54,24 +55,20 @@ class Writer(NamedTuple):
     Attributes:
         write: makes the label files.
         pictures: where a split's pictures belong.
-        cannot_hold: counts what the format loses.
         proposals: where the pictures of the split `UNSURE` belong, if `write` takes that split.
     """
 
     write: Callable[[Dataset, Path], None]
     pictures: str
-    cannot_hold: Callable[[Dataset], dict[str, int]]
     proposals: str | None = None
 
 
 WRITERS = {
-    "voc": Writer(voc.write, "JPEGImages", voc.cannot_hold),
-    "coco": Writer(coco.write, "{split}", lambda dataset: {}),
-    "yolo": Writer(yolo.write, "images/{split}", yolo.cannot_hold),
-    "csv": Writer(csv_table.write, "images", csv_table.cannot_hold),
-    "labelme": Writer(labelme.write, "{split}", labelme.cannot_hold, UNSURE),
+    "voc": Writer(voc.write, "JPEGImages"),
+    "coco": Writer(coco.write, "{split}"),
+    "yolo": Writer(yolo.write, "images/{split}"),
+    "csv": Writer(csv_table.write, "images"),
+    "labelme": Writer(labelme.write, "{split}", UNSURE),
     # A project refers to its pictures by path, so they must not move when a threshold changes.
-    "label-studio": Writer(
-        label_studio.write, "images/{split}", label_studio.cannot_hold, "images/train"
-    ),
+    "label-studio": Writer(label_studio.write, "images/{split}", "images/train"),
 }

@@ -16,8 +16,17 @@ from multibox.core.boxes import xyxy_to_xywh
 from multibox.core.errors import MultiboxError, first_line
 from multibox.data.dataset import BROKEN, Dataset, Problem, Sample
 from multibox.data.inventory import Inventory
-from multibox.data.labels import Box, Corners, Labels, Record, class_name, flag
-from multibox.data.shapes import enclose, from_bbox, rotated
+from multibox.data.labels import (
+    Box,
+    Corners,
+    Labels,
+    Record,
+    class_name,
+    enclose,
+    flag,
+    from_bbox,
+    rotated,
+)
 from multibox.data.splits import split_word
 from multibox.data.text import json_key, read_text
 

@@ -4,8 +4,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from multibox.data.inventory import Inventory
-from multibox.data.labels import Box, Labels, Record, class_name, score_of
-from multibox.data.shapes import around, floats
+from multibox.data.labels import Box, Labels, Record, around, class_name, floats, score_of
 from multibox.data.splits import split_word
 from multibox.data.text import json_key, read_json
 

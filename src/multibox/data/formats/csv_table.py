@@ -1,4 +1,4 @@
-"""CSV with a row per box, Open Images included. Columns are found by their header."""
+"""CSV with a row per box: under a header that names the columns, or RetinaNet's with none."""
 
 import ast
 import csv
@@ -11,8 +11,7 @@ from pathlib import Path
 from multibox.core.errors import MultiboxError
 from multibox.core.files import from_spreadsheet_text, spreadsheet_text
 from multibox.data.dataset import Dataset, Problem
-from multibox.data.formats.writing import class_list, coco_only, short_number
-from multibox.data.inventory import Inventory
+from multibox.data.inventory import FIRST_LOOK, Inventory
 from multibox.data.labels import (
     NO_BOX,
     NO_CLASS_LIST,
@@ -21,13 +20,23 @@ from multibox.data.labels import (
     Corners,
     Labels,
     Record,
+    around,
     flag,
+    from_bbox,
+    from_corner,
     number,
     score_of,
 )
-from multibox.data.shapes import around, from_bbox, from_corner
 from multibox.data.splits import split_word
-from multibox.data.text import PICTURE_SUFFIX, Row, read_text, table_rows
+from multibox.data.text import (
+    NUMBER,
+    PICTURE_SUFFIX,
+    Row,
+    read_start,
+    read_text,
+    short_number,
+    table_rows,
+)
 
 HEADERS = {
     "file": "filename file imagename imagepath imagefile filepath path image img imageid frame",
@@ -64,6 +73,13 @@ _HEADER = rf"(?=.*{_X}).*{_Y}|(?=.*{_BBOX})(?=.*[,;\t|]).*(image|img|file|path|f
 SIGNATURES = dict.fromkeys((".csv", ".tsv"), rf"(?m)^(?!.*{PICTURE_SUFFIX})(?:{_HEADER})")
 """A line that names a box's columns. It names no picture, so it is no row of data."""
 _GROUPED = re.compile(r"[1-9]\d?[.,]\d{3}")
+_RETINANET_HEADER = ["filename", "xmin", "ymin", "xmax", "ymax", "class"]
+_CORNER = rf'[ "]*+(?:{NUMBER}(?:(?=,\d++[;\t"]),\d++)?)?[ "]*+'
+_PICTURE = rf'\A(?:sep=.\n)?[\s,;]*+.*?{PICTURE_SUFFIX}[ "]*+'
+_ROW = rf'{_PICTURE}([,;\t])(?:{_CORNER}\1){{4}}(?:".*"|[^,;\t\n]*+)[,;\t]*+$'
+"""RetinaNet's first row, with its delimiter as group 1."""
+RETINANET_SIGNATURES = dict.fromkeys((".csv", ".txt"), f"(?m){_ROW}")
+_CLASS_LIST = re.compile(r"(?:.+,\d++\s*+)++")
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
@@ -111,7 +127,7 @@ def _read_file(labels: Labels, numbered: list[Path], file: Path) -> Iterable[Rec
                     )
                 elif re.fullmatch(r"(class|category).?id", header[columns["class"]], re.IGNORECASE):
                     numbered.append(file)
-                records = read_rows(labels, file, delimiter, header, rows)
+                records = _read_rows(labels, file, delimiter, header, rows)
                 if not records and not labels.errors:
                     labels.problems.append(Problem(file, "labels no picture"))
                 return records
@@ -128,7 +144,29 @@ def _read_file(labels: Labels, numbered: list[Path], file: Path) -> Iterable[Rec
     )
 
 
-def read_rows(
+def read_retinanet(files: Sequence[Path], inventory: Inventory) -> Labels:
+    """Rows of a picture, four corners and a class. `classes.csv` gives the classes' order."""
+    labels = Labels()
+    labels.read_each(files, partial(_read_headerless, labels))
+    for file in inventory.unrecognised(".csv"):
+        if "class" in file.name.lower() and _CLASS_LIST.fullmatch(read_start(file, FIRST_LOOK)):
+            inventory.used.add(file)
+            rows = [cells for _, cells in table_rows(read_text(file), ",", file)]
+            labels.classes += [r[0] for r in sorted(rows, key=lambda r: (len(r[-1]), r[-1]))]
+    return labels
+
+
+def _read_headerless(labels: Labels, file: Path) -> list[Record]:
+    first = re.match(_ROW, read_start(file, FIRST_LOOK), re.IGNORECASE | re.MULTILINE)
+    if first is None:
+        raise MultiboxError(f"{file}:1: expected a picture, xmin, ymin, xmax, ymax and a class")
+    rows = table_rows(read_text(file), first[1], file)
+    return _read_rows(
+        labels, file, first[1], _RETINANET_HEADER, (r for r in rows if r[1][0] != "sep=")
+    )
+
+
+def _read_rows(
     labels: Labels, file: Path, delimiter: str, header: list[str], rows: Iterator[Row]
 ) -> list[Record]:
     """A record for each picture that the rows under a header name. Faulty rows go to `labels`."""
@@ -261,8 +299,3 @@ def write(dataset: Dataset, out: Path) -> None:
                     for i, box, d, c in zip(s.class_id, s.xyxy, s.difficult, s.crowd, strict=True)
                 ]
                 table.writerows([*picture, *row] for row in rows or [[""] * 7])
-
-
-def cannot_hold(dataset: Dataset) -> dict[str, int]:
-    """What is lost, with counts."""
-    return class_list(dataset) | coco_only(dataset)

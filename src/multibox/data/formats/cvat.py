@@ -8,11 +8,24 @@ from pathlib import Path
 
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Problem
-from multibox.data.formats.xml_tree import Element, parse_xml
 from multibox.data.inventory import Inventory
-from multibox.data.labels import NO_AREA, Box, Corners, Labels, Record, flag, number
-from multibox.data.shapes import Shape, ellipse, enclose, from_corner, join_groups, rotated
+from multibox.data.labels import (
+    NO_AREA,
+    Box,
+    Corners,
+    Labels,
+    Record,
+    Shape,
+    ellipse,
+    enclose,
+    flag,
+    from_corner,
+    join_groups,
+    number,
+    rotated,
+)
 from multibox.data.splits import split_word
+from multibox.data.text import Element, parse_xml
 
 SIGNATURES = {".xml": r"<annotations[\s>]"}
 NO_AREA_TYPES = {"tag", "points", "polyline", "skeleton", "cuboid"}

@@ -9,8 +9,16 @@ from typing import Any
 from multibox.core.errors import MultiboxError, first_line
 from multibox.data.dataset import BROKEN, Problem
 from multibox.data.inventory import Inventory
-from multibox.data.labels import NO_CLASS_LIST, ONLY_CLASS, Box, Labels, Record, class_name, flag
-from multibox.data.shapes import from_bbox
+from multibox.data.labels import (
+    NO_CLASS_LIST,
+    ONLY_CLASS,
+    Box,
+    Labels,
+    Record,
+    class_name,
+    flag,
+    from_bbox,
+)
 from multibox.data.splits import split_word
 from multibox.data.text import json_key, read_text
 

@@ -14,10 +14,19 @@ from lxml.builder import E
 
 from multibox.core.boxes import xyxy_to_xywh
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.formats.writing import UNSURE, class_list, coco_only, no_flags
 from multibox.data.inventory import Inventory
-from multibox.data.labels import ONLY_CLASS, Box, Corners, Labels, Record, class_name
-from multibox.data.shapes import ellipse, enclose, floats
+from multibox.data.labels import (
+    ONLY_CLASS,
+    UNSURE,
+    Box,
+    Corners,
+    Labels,
+    Record,
+    class_name,
+    ellipse,
+    enclose,
+    floats,
+)
 from multibox.data.splits import split_word
 from multibox.data.text import PICTURE_SUFFIX, json_key, read_json
 
@@ -156,8 +165,3 @@ def _rectangles(sample: Sample, classes: Sequence[str]) -> Iterator[Json]:
             "image_rotation": 0,
             "value": value | {"rotation": 0, "rectanglelabels": [classes[sample.class_id[row]]]},
         }
-
-
-def cannot_hold(dataset: Dataset) -> dict[str, int]:
-    """What is lost, with counts."""
-    return no_flags(dataset) | class_list(dataset) | coco_only(dataset)

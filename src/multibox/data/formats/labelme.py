@@ -7,10 +7,22 @@ from functools import partial
 from pathlib import Path
 
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.formats.writing import UNSURE, class_list, coco_only
 from multibox.data.inventory import Inventory
-from multibox.data.labels import NO_AREA, Box, Labels, Record, class_name, flag, score_of
-from multibox.data.shapes import Shape, ellipse, enclose, floats, join_groups
+from multibox.data.labels import (
+    NO_AREA,
+    UNSURE,
+    Box,
+    Labels,
+    Record,
+    Shape,
+    class_name,
+    ellipse,
+    enclose,
+    flag,
+    floats,
+    join_groups,
+    score_of,
+)
 from multibox.data.text import json_key, read_json
 
 SIGNATURES = {".json": json_key("shapes", "imageData")}
@@ -85,8 +97,3 @@ def _rectangles(sample: Sample, classes: Sequence[str]) -> Iterator[dict[str, ob
             "shape_type": "rectangle",
             "flags": {key: True for key, is_set in zip(BOX_FLAGS, flags, strict=True) if is_set},
         }
-
-
-def cannot_hold(dataset: Dataset) -> dict[str, int]:
-    """What is lost, with counts."""
-    return class_list(dataset) | coco_only(dataset)

@@ -9,8 +9,19 @@ from typing import Any
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Problem
 from multibox.data.inventory import Inventory, suffix_of
-from multibox.data.labels import NO_AREA, ONLY_CLASS, Box, Corners, Labels, Record, class_name
-from multibox.data.shapes import ellipse, enclose, floats, from_bbox
+from multibox.data.labels import (
+    NO_AREA,
+    ONLY_CLASS,
+    Box,
+    Corners,
+    Labels,
+    Record,
+    class_name,
+    ellipse,
+    enclose,
+    floats,
+    from_bbox,
+)
 from multibox.data.splits import split_word
 from multibox.data.text import json_key, read_json, read_text, table_rows
 

@@ -12,11 +12,21 @@ from lxml.builder import E
 from multibox.core.boxes import Ints
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.formats.writing import class_list, coco_only
-from multibox.data.formats.xml_tree import Element, parse_xml
 from multibox.data.inventory import Inventory
-from multibox.data.labels import NO_BOX, Box, Corners, Labels, Record, flag, number, score_of
-from multibox.data.shapes import around, enclose, rotated
+from multibox.data.labels import (
+    NO_BOX,
+    Box,
+    Corners,
+    Labels,
+    Record,
+    around,
+    enclose,
+    flag,
+    number,
+    rotated,
+    score_of,
+)
+from multibox.data.text import Element, parse_xml
 
 SIGNATURES = {".xml": r"<annotation[\s>/]"}
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
@@ -92,7 +102,7 @@ def write(dataset: Dataset, out: Path) -> None:
             (annotations / f"{stem}.xml").write_bytes(_document(sample, dataset.classes))
 
 
-def _whole_pixels(sample: Sample) -> Ints:
+def whole_pixels(sample: Sample) -> Ints:
     """VOC's scorers read whole numbers. A box keeps two pixels, so that its corners differ."""
     low = np.minimum(sample.xyxy[:, :2].round(), np.array(sample.size) - 2).clip(0)
     return np.hstack([low, np.maximum(sample.xyxy[:, 2:].round(), low + 2)]).astype(np.int64)
@@ -106,7 +116,7 @@ def _document(sample: Sample, classes: Sequence[str]) -> bytes:
         E.size(E.width(width), E.height(height), E.depth("3")),
         E.segmented("0"),
     )
-    corners = _whole_pixels(sample) + np.array([1, 1, 0, 0])
+    corners = whole_pixels(sample) + np.array([1, 1, 0, 0])
     rows = zip(corners, sample.class_id, sample.difficult | sample.crowd, strict=True)
     for box, class_id, difficult in rows:
         root.append(
@@ -119,15 +129,3 @@ def _document(sample: Sample, classes: Sequence[str]) -> bytes:
             )
         )
     return bytes(etree.tostring(root, encoding="utf-8", pretty_print=True))
-
-
-def cannot_hold(dataset: Dataset) -> dict[str, int]:
-    """What is lost, with counts."""
-    samples = dataset.samples
-    moved = sum(int((abs(_whole_pixels(s) - s.xyxy) > 0.01).any(axis=1).sum()) for s in samples)
-    return {
-        "crowds, which become difficult objects": sum(int(s.crowd.sum()) for s in samples),
-        "fractions of a pixel, so boxes are rounded": moved,
-        **class_list(dataset),
-        **coco_only(dataset),
-    }

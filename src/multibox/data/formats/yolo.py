@@ -11,12 +11,10 @@ import yaml
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import BROKEN, Dataset, Problem
 from multibox.data.formats import yolo_config
-from multibox.data.formats.writing import coco_only, no_flags, short_number
 from multibox.data.holdout import with_validation
 from multibox.data.inventory import Inventory, lying_under, suffix_of
-from multibox.data.labels import NO_CLASS_LIST, Box, Labels, Record, number
-from multibox.data.shapes import around, enclose
-from multibox.data.text import FIRST_LINE, NUMBER, read_text
+from multibox.data.labels import NO_CLASS_LIST, Box, Labels, Record, around, enclose, number
+from multibox.data.text import FIRST_LINE, NUMBER, read_text, short_number
 
 SIGNATURES = {
     ".txt": rf"{FIRST_LINE}{NUMBER}(?:[ \t,;]++{NUMBER}){{4}}",
@@ -209,8 +207,3 @@ def write(dataset: Dataset, out: Path) -> None:
                 if not crowd
             )
             (folder / f"{PurePosixPath(sample.name).stem}.txt").write_text("".join(lines))
-
-
-def cannot_hold(dataset: Dataset) -> dict[str, int]:
-    """What is lost, with counts."""
-    return no_flags(dataset) | coco_only(dataset)
