@@ -24,7 +24,7 @@ Format = Annotated[
     str | None,
     Option(
         help="The label format to read, where DATA holds several: voc, coco, yolo, labelme, cvat, "
-        "csv, retinanet, kitti, via, label-studio, createml or hugging-face."
+        "csv, camtrap, retinanet, kitti, via, label-studio, createml or hugging-face."
     ),
 ]
 Model = Annotated[str, Option("--model", "-m", help=MODEL_HELP)]
