@@ -21,7 +21,6 @@ from multibox.core.progress import log
 from multibox.core.spec import Size
 from multibox.media.cut_jpeg import decode_cut_jpeg
 from multibox.media.depth import expose_deep_ppm, is_deep, scaled, to_eight_bits
-from multibox.media.headers import png_exif, quick_header
 from multibox.media.tiff import TiffFile, UnsupportedTiffError, without_fourth_band
 from multibox.media.urls import download, is_http, request, without_secrets
 
@@ -37,6 +36,7 @@ _STREAM_SUFFIXES = frozenset(".mp4 .webm .mkv .ts .flv .m3u8 .mpd .mjpg .mjpeg .
 _PLUGINS = ("Jpeg", "Png", "WebP", "Bmp", "Gif", "Tiff", "Ppm", "Avif")
 _JPEG = ("JPEG", "MPO")
 _JPEG_START, _JPEG_END = b"\xff\xd8", b"\xff\xd9"
+_PNG_TAIL_BYTES = 1 << 17
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -73,9 +73,6 @@ class Picture(NamedTuple):
 def read_header(source: Path | bytes, name: str | None = None) -> Header:
     """Look at a picture without decoding it. `name` is for messages."""
     with _opened(source, name or _name(source)) as file:
-        size, orientation = quick_header(file) or ((0, 0), 0)
-        if 0 < size[0] * size[1] <= MAX_PIXELS and 1 <= orientation <= 8:
-            return Header(size[::-1] if orientation > 4 else size, orientation)
         return _header(_identify(file), file)
 
 
@@ -272,8 +269,11 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _header(image: ImageFile.ImageFile, file: IO[bytes]) -> Header:
-    if image.format == "PNG" and "exif" not in image.info and (exif := png_exif(file)):
-        image.info["exif"] = exif
+    if image.format == "PNG" and "exif" not in image.info and not _has_pages(image):
+        # Pillow finds EXIF that follows the pixels only by decoding them, so look first.
+        file.seek(max(file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES, 0))
+        if b"eXIf" in file.read():
+            image.info["exif"] = _identify(file).getexif().tobytes()
     orientation = _orientation(image)
     # Pillow reports a TIFF's upright size from the start.
     swapped = orientation > 4 and image.format != "TIFF"
