@@ -19,7 +19,6 @@ from multibox.core.errors import MultiboxError, failure_of, first_line
 from multibox.core.files import StrPath
 from multibox.core.progress import log
 from multibox.core.spec import Size
-from multibox.media.cut_jpeg import decode_cut_jpeg
 from multibox.media.depth import expose_deep_ppm, is_deep, scaled, to_eight_bits
 from multibox.media.tiff import TiffFile, UnsupportedTiffError, without_fourth_band
 from multibox.media.urls import download, is_http, request, without_secrets
@@ -28,6 +27,8 @@ PictureFile = StrPath | bytes | bytearray | memoryview | IO[bytes]
 """A path, an http or https URL as a `str`, a file's content, or a file that is open for reading."""
 
 MAX_PIXELS = 150_000_000
+MAX_MISSING = 0.1
+"""The share of a JPEG's picture that may be missing."""
 PICTURE_SUFFIXES = frozenset(
     ".jpg .jpeg .jfif .mpo .png .webp .bmp .gif .tif .tiff .heic .heif .avif .ppm .pgm".split()
 )
@@ -104,10 +105,10 @@ def read_picture(
         try:
             return Picture(_decode(opened, file, header, report), header.size)
         except OSError:
-            if opened.format not in _JPEG:
+            # What a progressive JPEG has lost is spread over all of it, and cannot be measured.
+            if opened.format not in _JPEG or opened.info.get("progressive"):
                 raise
-        file.seek(0)
-        image = decode_cut_jpeg(file.read())
+        image = _decode_cut_jpeg(file)
         warn("the last bytes of this JPEG are missing, so its bottom edge may be blank")
         return Picture(_upright(image, header.orientation), header.size)
 
@@ -217,6 +218,18 @@ def _decode(
     if opened.format == "TIFF":  # Pillow turns a TIFF itself.
         return _upright(without_fourth_band(image), 1)
     return _upright(image, header.orientation)
+
+
+def _decode_cut_jpeg(file: IO[bytes]) -> Image.Image:
+    """The picture as viewers show it, or an `OSError` if too much of it is missing."""
+    file.seek(0)
+    image = _identify(io.BytesIO(file.read() + _JPEG_END))
+    pixels = np.atleast_3d(np.asarray(image))
+    # libjpeg paints mid-grey from where the data ends.
+    grey = ((pixels >= 127) & (pixels <= 129))[::-1].all(axis=2)
+    if np.logical_and.accumulate(grey).mean() > MAX_MISSING:
+        raise OSError("the file is cut short")
+    return image
 
 
 def _has_pages(image: ImageFile.ImageFile) -> bool:
