@@ -8,8 +8,7 @@ import av
 import numpy as np
 from av.container import OutputContainer
 
-from multibox.media.timeline import Packet, has_jumps, seconds
-from multibox.media.video_input import VideoInput
+from multibox.media.video_input import Packet, VideoInput, has_jumps, seconds
 
 RATE = 48_000
 _SLACK = Fraction(1, 20)

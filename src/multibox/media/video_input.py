@@ -5,11 +5,11 @@ import re
 import sys
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import av
 from av.container import InputContainer
@@ -17,8 +17,9 @@ from av.format import Flags
 from av.stream import Disposition
 
 from multibox.core.errors import MultiboxError
-from multibox.media.timeline import Packet, has_jumps, seconds, without_jumps
 from multibox.media.urls import is_http, without_secrets
+
+Packet: TypeAlias = "av.Packet[Any]"
 
 TIMEOUT_SECONDS = 15
 PACE_SECONDS = 2
@@ -26,6 +27,8 @@ PACE_SECONDS = 2
 CAMERA = re.compile(r"camera:(.+)|(\d{1,2})|/dev/video(\d+)")
 _MAC_FRAME_RATES = ("30", "ntsc", "25", "60", "24", "50", "20", "15", "10", "5")
 """AVFoundation takes only a rate that the camera lists, and FFmpeg's default, 29.97, is rare."""
+_BACK, _AHEAD = Fraction(-1, 4), 10
+"""In seconds. A step outside these bounds is a new clock, and not jitter or a pause."""
 _MAX_WATCHED_BYTES = 50_000_000
 _STATE_A_DURATION = frozenset({"matroska,webm", "avi", "flv", "mxf"})
 _SKIP_DAMAGE = frozenset({"matroska,webm", "flv", "asf", "mxf", "ogg"})
@@ -69,7 +72,7 @@ class VideoInput:
         self.damaged, self.hung_up = 0, False
         self.failure: str | None = None
         self._watched: deque[Packet] = deque()
-        self._packets = without_jumps(self._read()) if has_jumps(self.container) else self._read()
+        self._packets = _without_jumps(self._read()) if has_jumps(self.container) else self._read()
 
     def is_live(self) -> bool:
         """Whether it is known to go on with or without us. Ask before reading."""
@@ -184,6 +187,41 @@ def holds_video(file: Path) -> bool:
         is_photo = video.metadata.get("major_brand") == "crx "
         return not is_photo and any(map(_is_moving_picture, video.streams.video))
     return False
+
+
+def has_jumps(container: InputContainer) -> bool:
+    """Whether its format lets the clock start again, as MPEG-TS does."""
+    return Flags.ts_discont in Flags(container.format.flags)
+
+
+def seconds(packet: Packet) -> Fraction | None:
+    """When a packet is decoded, if it says."""
+    stamp = packet.pts if packet.dts is None else packet.dts
+    return None if stamp is None or not packet.time_base else stamp * packet.time_base
+
+
+def _without_jumps(packets: Iterable[Packet]) -> Iterator[Packet]:
+    """Shift whatever follows a jump to where the earlier part ended.
+
+    The first stream to reach a jump sets the shift, and the others take it over as they get there.
+    """
+    latest = Fraction(0)
+    shifts: dict[int, Fraction] = {}
+    ends: dict[int, Fraction] = {}
+    for packet in packets:
+        index, time, base = packet.stream_index, seconds(packet), packet.time_base
+        if time is not None and base and packet.stream.type in ("video", "audio"):
+            shift = shifts.get(index, latest)
+            if index in ends and not _BACK <= time + shift - ends[index] <= _AHEAD:
+                if latest == shift or time + latest - ends[index] < _BACK:
+                    latest = max(ends.values()) - time
+                shift = latest
+            shifts[index], ends[index] = shift, time + shift + (packet.duration or 0) * base
+            if packet.pts is not None:
+                packet.pts += round(shift / base)
+            if packet.dts is not None:
+                packet.dts += round(shift / base)
+        yield packet
 
 
 def plays_as_it_arrives(arrivals: list[tuple[float, float]]) -> bool:
