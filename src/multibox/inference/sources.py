@@ -116,7 +116,8 @@ def _expand(wanted: StrPath, on_error: OnError) -> Sequence[Path | str]:
 
 def _media(files: Iterable[Path]) -> list[Path]:
     """The pictures and videos. Other files that might be taken for such are named."""
-    media, others = [], []
+    media: list[Path] = []
+    others: list[Path] = []
     for file in files:
         if (suffix := file.suffix.lower()) in PICTURE_SUFFIXES:
             media.append(file)

@@ -96,7 +96,7 @@ def read_picture(
     label = name or _name(source)
     warn = report or (lambda remark: _warn_once(f"{label}: {remark}"))
     with _opened(source, label) as file:
-        if _has_pages(opened := _identify(file)):
+        if _has_pages(opened := _identify(file), file):
             warn("only the first of its pages or frames is read")
         header = _header(opened, file)
         if for_size:
@@ -123,7 +123,7 @@ def is_picture(file: Path) -> bool:
 def has_pages(source: Path | bytes, name: str) -> bool:
     """Whether it is an animation or a TIFF of several pages."""
     with _opened(source, name) as file:
-        return file.read(2) != _JPEG_START and _has_pages(_identify(file))
+        return file.read(2) != _JPEG_START and _has_pages(_identify(file), file)
 
 
 def read_pages(source: Path | bytes, name: str) -> Iterator[tuple[Image.Image, int | None]]:
@@ -232,14 +232,14 @@ def _decode_cut_jpeg(file: IO[bytes]) -> Image.Image:
     return image
 
 
-def _has_pages(image: ImageFile.ImageFile) -> bool:
+def _has_pages(image: ImageFile.ImageFile, file: IO[bytes]) -> bool:
     # A JPEG's further pictures are previews, depth maps or the view of the other eye.
     if image.format in _JPEG or not getattr(image, "is_animated", False):
         return False
     if not isinstance(image, TiffFile):
         return True
     try:
-        return any(_turn_pages(_identify(image.fp)))
+        return any(_turn_pages(_identify(file)))
     except (OSError, ValueError, TypeError, UnsupportedTiffError):
         return True  # The first page may still be read.
 
@@ -282,7 +282,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 def _header(image: ImageFile.ImageFile, file: IO[bytes]) -> Header:
-    if image.format == "PNG" and "exif" not in image.info and not _has_pages(image):
+    if image.format == "PNG" and "exif" not in image.info and not _has_pages(image, file):
         # Pillow finds EXIF that follows the pixels only by decoding them, so look first.
         file.seek(max(file.seek(0, os.SEEK_END) - _PNG_TAIL_BYTES, 0))
         if b"eXIf" in file.read():

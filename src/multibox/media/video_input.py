@@ -248,13 +248,14 @@ def _lacks_bytes(file: Path, container: InputContainer) -> bool:
     """For the formats whose duration FFmpeg works out from what is left of the file."""
     if container.format.name not in ("asf", "mpegts", "ogg") or not file.is_file():
         return False
+    size = file.stat().st_size
     with file.open("rb") as content:
         if container.format.name == "asf":
             # The header states the file's size, unless it was written as a broadcast.
             properties = content.read(1 << 16).partition(_ASF_PROPERTIES)[2]
             is_broadcast = int.from_bytes(properties[72:73]) & 1
-            return not is_broadcast and int.from_bytes(properties[24:32], "little") > container.size
-        content.seek(max(container.size - (1 << 16), 0))
+            return not is_broadcast and int.from_bytes(properties[24:32], "little") > size
+        content.seek(max(size - (1 << 16), 0))
         tail = content.read()
     if container.format.name == "ogg":
         return not int.from_bytes(tail.rpartition(b"OggS\0")[2][:1]) & 4  # The last page's flag.
@@ -263,20 +264,24 @@ def _lacks_bytes(file: Path, container: InputContainer) -> bool:
 
 
 def _open(source: Path | str) -> InputContainer:
-    if isinstance(source, Path):
-        return av.open(str(source.absolute()), **_ANY_METADATA)
     name, driver, attempts = _address(source)
     while True:
         try:
             options = attempts.pop(0)
-            return av.open(name, "r", driver, options, timeout=TIMEOUT_SECONDS, **_ANY_METADATA)
+            timeout = None if isinstance(source, Path) else TIMEOUT_SECONDS
+            container: InputContainer = av.open(
+                name, "r", driver, options, timeout=timeout, **_ANY_METADATA
+            )
+            return container
         except av.FFmpegError:
             if not attempts:
                 raise
 
 
-def _address(source: str) -> tuple[str, str | None, list[dict[str, str]]]:
+def _address(source: Path | str) -> tuple[str, str | None, list[dict[str, str]]]:
     """What FFmpeg calls the source, its driver if it is a camera, and the options to try."""
+    if isinstance(source, Path):
+        return str(source.absolute()), None, [{}]
     if not (camera := CAMERA.fullmatch(source)):
         # Over UDP, which FFmpeg would try first, a busy network smears the picture.
         return source, None, [{"rtsp_flags": "prefer_tcp"} if source.startswith("rtsp") else {}]

@@ -50,7 +50,7 @@ def shown_pixels(frame: av.VideoFrame, aspect: Fraction, converter: VideoReforma
     size = frame.width, frame.height
     if aspect != 1 and max(aspect, 1 / aspect) <= MAX_PIXEL_ASPECT:
         # As in a browser, one side grows and none shrinks.
-        size = round(size[0] * max(aspect, 1)), round(size[1] / min(aspect, 1))
+        size = max(size[0], round(size[0] * aspect)), max(size[1], round(size[1] / aspect))
     pixels = _rgb(frame, size, converter)
     # The matrix takes (x, y) to (ax + cy, bx + dy).
     if abs(b) + abs(c) > abs(a) + abs(d):
