@@ -200,7 +200,7 @@ main()
 
 
 def test_two_processes_train_one_model(shapes_run):
-    data = shapes_dataset(Path("data"), train=9, val=5)
+    data = shapes_dataset(Path("data"), train=9, val=3)
     log = in_two_processes(
         write("spy.py", SPY), "train", data, "--model", shapes_run, "--epochs", 3
     )
@@ -208,7 +208,7 @@ def test_two_processes_train_one_model(shapes_run):
     (pixels, weights), (other_pixels, other_weights) = map(torch.load, ("rank0.pt", "rank1.pt"))
     assert not torch.equal(pixels, other_pixels)
     torch.testing.assert_close(weights, other_weights, atol=0, rtol=0)
-    # Five pictures do not share out evenly. One counted twice or never would move the score.
+    # Three pictures do not share out evenly. One counted twice or never would move the score.
     scores = multibox.evaluate(data, multibox.Detector("runs/data", runtime="torch"))
     assert scores.voc_map > 0.5
     assert multibox.info("runs/data").training.scores["voc_map"] == pytest.approx(scores.voc_map)

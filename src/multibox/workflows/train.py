@@ -189,7 +189,10 @@ def _export_and_report(
     steps = next_steps(verdict, given, run.path, state, options)
     content = evaluation_content(scores, dataset, best.samples, best.found, best.model.manifest)
     write_run_report(run.path, state, best.model.manifest, verdict, steps, content)
-    log.info("Best model: val voc07_map %.3f, coco_ap %.3f", scores.voc07_map, scores.coco_ap)
+    scope = ", on the new classes alone; eval also scores the kept ones" if state.kept else ""
+    log.info(
+        "Best model: val voc07_map %.3f, coco_ap %.3f%s", scores.voc07_map, scores.coco_ap, scope
+    )
     log.info("%s. %s\n%s\n  %s", verdict.trend.value, verdict.evidence, *steps[0])
     if state.recipe.seconds and state.step < BARELY_TRAINED and verdict.trend is Trend.SHORT:
         log.warning(
