@@ -1,4 +1,10 @@
-"""Eight-bit weights and activations, calibrated on the user's pictures."""
+"""Eight-bit weights and activations, calibrated on the user's pictures.
+
+A `QLinearConv` computes `(byte - zero) * step` of its input times `units * steps` of its filters,
+adds `bias * step * steps`, and stores the sum on its output's scale. This package exists beside
+ONNX Runtime's `quantize_static` for three things that it lacks: the gains of `calibration`, the
+rounding of `gptq`, and the fast first layer of `stem`. docs/deployment.md has what each one wins.
+"""
 
 from collections.abc import Iterable
 
@@ -8,7 +14,7 @@ import torch
 from onnx import NodeProto
 
 from multibox.backends.onnx.int8 import stem
-from multibox.backends.onnx.int8.calibration import Scale, calibrate, regained
+from multibox.backends.onnx.int8.calibration import SELECTING, Scale, calibrate, regained
 from multibox.backends.onnx.int8.gptq import round_to_grid
 from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute, attributes
 from multibox.core.boxes import Pixels
@@ -18,7 +24,8 @@ WEIGHT_STEPS = 64
 """Seven-bit weights cannot overflow the 16-bit sums of pairs on processors that lack VNNI."""
 DEPTHWISE_STEPS = 127
 """Depthwise kernels form no such sums."""
-LARGEST_BIAS = 2**30
+MAX_BIAS = 2**30
+"""A bias is a 32-bit integer, to which the products are still added."""
 
 
 def int8_graph(dense: onnx.ModelProto, pictures: Iterable[Pixels]) -> onnx.ModelProto:
@@ -56,16 +63,16 @@ class _Quantiser:
         graph, source = self.graph, node.input[0]
         if node.op_type == "Conv":
             self._conv(node, result)
-        elif node.op_type == "Resize":
-            _enlarge(graph, _bytes(source), node.input[3], _bytes(result))
-        elif node.op_type == "MaxPool":
-            graph.add("MaxPool", [_bytes(source)], _bytes(result), **attributes(node))
+        elif node.op_type in SELECTING:
+            sizes = node.input[1:]
+            graph.add(node.op_type, [_bytes(source), *sizes], _bytes(result), **attributes(node))
         else:  # ONNX has no such operators for bytes, but runtimes fuse these three steps.
             inputs = [self._with_gains_of(result, name) for name in node.input]
             exact = graph.add(node.op_type, inputs, f"{result}.exact")
             graph.add("QuantizeLinear", [exact, *self.scales[result][:2]], _bytes(result))
 
     def _with_gains_of(self, total: str, name: str) -> str:
+        """A term of a sum in float. If its gains differ, a 1x1 depthwise filter converts them."""
         if (copy := regained(name, total)) not in self.scales:
             return name
         source, target = self.scales[name], self.scales[copy]
@@ -80,7 +87,9 @@ class _Quantiser:
         if source in self.scales and node.op_type == "Shape":
             self.graph.add("Shape", [_bytes(source)], node.output[0], **attributes(node))
         elif source in self.scales and node.op_type == "Conv":
-            self._head(node)
+            weights, bias = self.graph.filters(node)  # A head, which takes the gains out again.
+            weights = weights / _input_gains(node, weights, self.scales[source].gain)
+            self.graph.add("Conv", [source, weights, bias], node.output[0], **attributes(node))
         else:
             self.graph.keep(node)
 
@@ -88,43 +97,23 @@ class _Quantiser:
         graph, output = self.graph, _bytes(result)
         source, target = self.scales[conv.input[0]], self.scales[result]
         if picture := stem.normalisation_before(graph, conv):
+            # A pixel is `normalised * std + mean`: a byte with a step of 1 and a gain of `std`.
             source = Scale(np.array(1, np.float32), picture.zero, picture.std)
         units, steps, bias = self._rounded(conv, source)
         x, settings = _bytes(conv.input[0]), attributes(conv)
         if picture:
+            # The graph subtracts one zero point from all channels, and the bias makes up the rest.
             bias = bias + steps * (units.sum(axis=(2, 3)) @ (picture.zero - picture.mean))
             x, output = stem.grouped_pixels(graph, picture.zero, f"{x}.grouped"), f"{x}.wide"
             units, settings = stem.widened(conv, units)
-        copies = len(units) // len(bias)
+        copies = len(units) // len(bias)  # The widened stem has each filter several times.
         bias = np.tile((bias / (source.step * steps)).round().astype(np.int32), copies)
+        # Larger filter steps give each output channel its gain.
         steps = np.tile((steps * target.gain).astype(np.float32), copies)
         filters = units, steps, np.zeros(len(units), np.int8)
         graph.add("QLinearConv", [x, *source[:2], *filters, *target[:2], bias], output, **settings)
         if picture:
             stem.ungrouped(graph, conv, output, _bytes(result))
-
-    def _head(self, conv: NodeProto) -> None:
-        """A convolution from bytes to floats. Only one of 1x1 can be computed in integers."""
-        graph, source = self.graph, self.scales[conv.input[0]]
-        weights, bias = graph.filters(conv)
-        if weights[0].size != len(source.gain) or attribute(conv, "strides") != [1, 1]:
-            weights = weights / _input_gains(conv, weights, source.gain)
-            graph.add("Conv", [conv.input[0], weights, bias], conv.output[0], **attributes(conv))
-            return
-        units, steps, bias = self._rounded(conv, source)
-        # With `Add`, ONNX Runtime would fuse the bias and the product into one operator in float.
-        text = """
-            rows = Transpose<perm = [0, 2, 3, 1]>(x)
-            inputs = DequantizeLinear(rows, step, zero)
-            weights = DequantizeLinear<axis = 1>(units, steps, zeros)
-            products = MatMul(inputs, weights)
-            outputs = Sub(products, negative_bias)
-            result = Transpose<perm = [0, 3, 1, 2]>(outputs)"""
-        graph.add_text(
-            text, conv.output[0], x=_bytes(conv.input[0]), step=source.step, zero=source.zero,
-            units=units[:, :, 0, 0].T, steps=steps, zeros=np.zeros(len(units), np.int8),
-            negative_bias=-bias,
-        )  # fmt: skip
 
     def _rounded(self, conv: NodeProto, source: Scale) -> tuple[Array, Array, Array]:
         """The filters as whole numbers, the step of each, and the bias, for inputs with gains."""
@@ -133,11 +122,13 @@ class _Quantiser:
         most = DEPTHWISE_STEPS if 1 < groups == len(weights) == len(source.gain) else WEIGHT_STEPS
         filters = (weights / gains).reshape(groups, -1, weights[0].size)
         if (gram := self.grams.get(conv.output[0])) is not None:
+            # The Gram matrix was measured on inputs without their gains.
             each = gains.reshape(filters.shape)[:, :1]
             scaled = torch.from_numpy(gram * each * each.transpose(0, 2, 1))
             filters = round_to_grid(torch.from_numpy(filters), scaled, most).numpy()
         rows = filters.reshape(len(weights), -1)
-        steps = np.maximum(abs(rows).max(axis=1) / most, abs(bias) / source.step / LARGEST_BIAS)
+        # A filter's largest weight takes the last step, unless its bias would then overflow.
+        steps = np.maximum(abs(rows).max(axis=1) / most, abs(bias) / source.step / MAX_BIAS)
         steps = np.maximum(steps, 1e-20).astype(np.float32)
         return (rows / steps[:, None]).round().astype(np.int8).reshape(weights.shape), steps, bias
 
@@ -154,25 +145,3 @@ def _input_gains(conv: NodeProto, weights: Array, gain: Array) -> Array:
     groups = attribute(conv, "group", 1)
     by_filter = np.repeat(gain.reshape(groups, -1), len(weights) // groups, axis=0)
     return np.broadcast_to(by_filter[:, :, None, None], weights.shape).astype(np.float32)
-
-
-def _enlarge(graph: GraphEditor, x: str, sizes: str, output: str) -> None:
-    """`Resize` to the nearest pixel. It would copy single bytes, and `Gather` copies whole rows."""
-    places = """
-        $_from = Gather(shape, $_axis)
-        $_to = Gather(sizes, $_axis)
-        $_numbers = Range(zero, $_to, one)
-        $_scaled = Mul($_numbers, $_from)
-        $ = Div($_scaled, $_to)"""
-    text = f"""
-        shape = Shape(x)
-        {places.replace("$", "rows")}
-        {places.replace("$", "columns")}
-        pixels = Transpose<perm = [0, 2, 3, 1]>(x)
-        wider = Gather<axis = 2>(pixels, columns)
-        larger = Gather<axis = 1>(wider, rows)
-        result = Transpose<perm = [0, 3, 1, 2]>(larger)"""
-    zero, one, two, three = map(np.array, range(4))
-    graph.add_text(
-        text, output, x=x, sizes=sizes, zero=zero, one=one, rows_axis=two, columns_axis=three
-    )

@@ -14,7 +14,7 @@ import numpy as np
 from onnx import NodeProto
 
 from multibox.backends.onnx.int8.gptq import MAX_INPUTS, input_gram
-from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute, attributes
+from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute
 from multibox.backends.onnx.session import open_session
 from multibox.core.boxes import Pixels
 from multibox.core.detections import Array
@@ -23,10 +23,6 @@ FEATURES = "/network/features/"
 """How the names of the nodes begin that compute the feature maps of the newest branch."""
 SELECTING = "MaxPool", "Resize"
 """These only pick values, so their output is on the scale of their input."""
-NEAREST = {
-    "mode": b"nearest", "nearest_mode": b"floor", "coordinate_transformation_mode": b"asymmetric"
-}  # fmt: skip
-"""The settings of torch's default `interpolate`. Other kinds of resizing stay in float."""
 MAX_GAIN = 32
 """A channel that stayed near zero on these pictures may not do so on others."""
 MIXED_POWER = 0.6
@@ -67,9 +63,8 @@ def calibrate(graph: GraphEditor, pictures: Iterable[Pixels]) -> Plan:
     tensors = list(dict.fromkeys([*(node.input[0] for node in nodes), *results.values()]))
     convs = [
         node
-        for node in graph.nodes
-        if _is_conv(graph, node) and node.input[0] in tensors
-        if graph.filters(node)[0][0].size <= MAX_INPUTS
+        for node in nodes
+        if node.op_type == "Conv" and graph.filters(node)[0][0].size <= MAX_INPUTS
     ]
     session = open_session(graph.with_outputs(tensors).SerializeToString(), Path("int8"))
     extremes, grams = defaultdict(list), dict[str, Array]()
@@ -118,7 +113,7 @@ def _is_conv(graph: GraphEditor, node: NodeProto) -> bool:
 def _passes_gain(node: NodeProto) -> bool:
     """Whether scaling a channel of its inputs only scales that channel of its output."""
     if node.op_type == "Resize":
-        return len(node.input) == 4 and attributes(node).items() >= NEAREST.items()
+        return bool(attribute(node, "mode", b"nearest") == b"nearest")
     return node.op_type in ("Add", "GlobalAveragePool", "MaxPool")
 
 

@@ -1,6 +1,6 @@
 """Rounds filters to whole steps while keeping their outputs (GPTQ: Frantar et al., 2022).
 
-Rounding each weight to its nearest step costs a small network several points of mAP. Here the
+Rounding each weight to its nearest step costs a small network about 0.02 of mAP. Here the
 weights are rounded one input at a time, and those still free make up for the error so far.
 """
 
