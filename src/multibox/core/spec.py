@@ -5,10 +5,13 @@ These types are stored in model files, so their limits are checked whenever a fi
 
 import math
 from collections.abc import Iterable
+from numbers import Integral
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
 from msgspec import Meta, Struct
 from msgspec.structs import replace
+
+from multibox.core.errors import MultiboxError
 
 if TYPE_CHECKING:
     from multibox.core.boxes import Floats
@@ -27,6 +30,19 @@ Score = TypeVar("Score", float, "Floats")
 
 PAPER_RATIOS = (2.0, 3.0)
 MAX_RATIOS = 8
+
+
+def checked_size(size: int | Size) -> Size:
+    """A side, or a width and a height, as the user gave them."""
+    sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
+    if len(sides) != 2 or not all(isinstance(side, Integral) for side in sides):
+        raise MultiboxError(f"give the size as 640, or as (640, 384) width first, not {size!r}")
+    width, height = map(int, sides)
+    if not all(MIN_SIDE <= side <= MAX_SIDE for side in (width, height)):
+        raise MultiboxError(
+            f"each side of the input must be from {MIN_SIDE} to {MAX_SIDE}, not {width}x{height}"
+        )
+    return width, height
 
 
 class _Spec(Struct, frozen=True):

@@ -15,13 +15,12 @@ from multibox.core.errors import TRAIN_MODULES, MultiboxError, needs_extra
 from multibox.core.files import StrPath, free_path, safe_name, write_atomically
 from multibox.core.manifest import Manifest
 from multibox.core.progress import log
-from multibox.core.spec import ModelSpec, Size
+from multibox.core.spec import ModelSpec, Size, checked_size
 from multibox.core.thresholds import Score, Thresholds
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.load import as_dataset
 from multibox.data.splits import spread
 from multibox.inference.detector import Detector
-from multibox.inference.input_size import checked_size
 from multibox.inference.timing import TIMED_PICTURES, median_milliseconds
 from multibox.media.images import read_picture
 from multibox.media.resize import stretch
