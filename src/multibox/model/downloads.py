@@ -33,8 +33,7 @@ DOWNLOADS = {
 
 def borrowed_backbone(model_file: Path) -> Path | None:
     """The backbone weights that a bundled model's file leaves out. Other files hold their own."""
-    name = model_file.stem.removesuffix("-int8")
-    design = DESIGNS.get(name) if model_file.parent == locate.ASSETS else None
+    design = DESIGNS.get(model_file.stem) if model_file.parent == locate.ASSETS else None
     return backbone_file(design.backbone) if design and design.backbone in DOWNLOADS else None
 
 

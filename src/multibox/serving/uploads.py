@@ -5,6 +5,7 @@ from collections.abc import Awaitable
 from contextlib import suppress
 from typing import NamedTuple, TypeVar
 
+from python_multipart.exceptions import FormParserError
 from starlette.datastructures import UploadFile
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -43,6 +44,8 @@ async def read_upload(request: Request) -> Upload:
             return await _parse(Request(request.scope, receive))
     except (TimeoutError, ClientDisconnect):
         raise HTTPException(408, f"the body did not arrive within {UPLOAD_SECONDS} s") from None
+    except FormParserError:  # Only the latest releases of Starlette catch it themselves.
+        raise HTTPException(400, "the body is not a valid multipart form") from None
 
 
 async def _parse(request: Request) -> Upload:
