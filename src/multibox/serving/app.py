@@ -1,24 +1,31 @@
-"""The routes."""
+"""The routes, and what the OpenAPI document says of their requests and answers."""
 
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, closing
 from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 from fastapi import Depends, FastAPI, HTTPException, Query, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from fastapi_offline import FastAPIOffline
+from pydantic import BaseModel, Field
 
 from multibox.core.errors import MultiboxError
+from multibox.inference import result
 from multibox.inference.detector import Detector
-from multibox.inference.result import Result
 from multibox.inference.sources import Source
-from multibox.serving import schema
 from multibox.serving.access import Access, RefuseForeignPages
-from multibox.serving.uploads import UNNAMED, DiscardUnreadBodies, read_upload, unless_hung_up
-from multibox.serving.workers import Workers
+from multibox.serving.uploads import (
+    MAX_BODY_BYTES,
+    UNNAMED,
+    UPLOAD_SECONDS,
+    DiscardUnreadBodies,
+    read_upload,
+    unless_hung_up,
+)
+from multibox.serving.workers import MAX_PIXELS, MAX_REQUESTS, Workers
 
 Bearer = Annotated[HTTPAuthorizationCredentials | None, Depends(HTTPBearer(auto_error=False))]
 Score = Annotated[str | None, Query(description="`0.4`, or by class as `cat=0.2,dog=0.5`.")]
@@ -29,6 +36,65 @@ PAGE = {
     "/page.js": ("page.js", "text/javascript"),
 }
 PAGE_POLICY = "default-src 'self'; img-src data:; frame-ancestors 'none'"
+
+
+class Detection(BaseModel):
+    """One object."""
+
+    class_name: str = Field(alias="class")
+    confidence: float
+    xyxy: tuple[float, float, float, float] = Field(description="Pixels of the upright picture.")
+
+
+class Result(BaseModel):
+    """As a line of `multibox detect --json`."""
+
+    source: str = Field(description="The name of the uploaded file, or `upload`.")
+    width: int
+    height: int
+    model: str
+    threshold: float = Field(description="The highest score threshold of any class.")
+    classes: list[str] | None = Field(None, description="If the server reports only these.")
+    detections: list[Detection]
+    preview: str | None = Field(None, description="If asked for, a `data:` URL of a JPEG.")
+
+
+class Health(BaseModel):
+    """If the server has a token, only a request with it is told of the model."""
+
+    status: Literal["ok"]
+    model: str | None = Field(None, description="The design.")
+    name: str | None = Field(None, description="The model's name, run folder or file.")
+    classes: list[str] | None = None
+    score: float | None = Field(None, description="The default threshold.")
+
+
+class Refusal(BaseModel):
+    """The cause, and the cure where there is one."""
+
+    detail: str
+
+
+_FILE = {"type": "string", "format": "binary"}
+PICTURE_BODY = {
+    "required": True,
+    "content": {
+        "multipart/form-data": {"schema": {"type": "object", "properties": {"file": _FILE}}},
+        "application/octet-stream": {"schema": _FILE},
+    },
+}
+REFUSALS: dict[int | str, dict[str, Any]] = {
+    status: {"description": description, "model": Refusal}
+    for status, description in {
+        400: "The body is not one whole picture.",
+        401: "The token is missing or wrong.",
+        403: "A loopback server was sent a foreign Host or Origin header.",
+        408: f"The body took over {UPLOAD_SECONDS} seconds to arrive.",
+        413: f"Over {MAX_BODY_BYTES / 1e6:g} MB or {MAX_PIXELS / 1e6:g} million pixels.",
+        422: "A setting is unknown, or the score is malformed, too low or names an unknown class.",
+        503: f"{MAX_REQUESTS} requests are in the queue.",
+    }.items()
+}
 
 
 def create_app(detector: Detector, access: Access) -> FastAPI:
@@ -50,9 +116,9 @@ def create_app(detector: Detector, access: Access) -> FastAPI:
 
     @app.post(
         "/detect",
-        response_model=schema.Result,
-        responses=schema.REFUSALS,
-        openapi_extra={"requestBody": schema.PICTURE_BODY},
+        response_model=Result,
+        responses=REFUSALS,
+        openapi_extra={"requestBody": PICTURE_BODY},
     )
     async def detect(
         request: Request, bearer: Bearer, score: Score = None, preview: Preview = False
@@ -68,18 +134,16 @@ def create_app(detector: Detector, access: Access) -> FastAPI:
             extra = {"preview": await workers.preview(upload.content)} if preview else {}
         least = detector.thresholds.changed(score, detector.classes).of(reported)
         settings = detector.settings | {"threshold": max(least)}
-        result = Result(Source(UNNAMED, Path(UNNAMED)), size, found, settings=settings)
-        return JSONResponse(result.to_json() | {"source": upload.name} | extra)
+        answer = result.Result(Source(UNNAMED, Path(UNNAMED)), size, found, settings=settings)
+        return JSONResponse(answer.to_json() | {"source": upload.name} | extra)
 
     @app.get("/health", response_model_exclude_none=True)
-    async def health(bearer: Bearer) -> schema.Health:
+    async def health(bearer: Bearer) -> Health:
         """Whether the server is up. It never waits in the queue."""
         if not access.accepts(bearer.credentials if bearer else None):
-            return schema.Health(status="ok", score=None)
+            return Health(status="ok", score=None)
         design, name = detector.manifest.spec.name, Path(detector.name).name
-        return schema.Health(
-            status="ok", model=design, name=name, classes=reported, score=detector.score
-        )
+        return Health(status="ok", model=design, name=name, classes=reported, score=detector.score)
 
     for route, (name, media_type) in PAGE.items():
         app.get(route, include_in_schema=False)(_page_part(name, media_type))
