@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from multibox.inference.detector import Detector as Detector
     from multibox.model.designs import DESIGNS as DESIGNS
     from multibox.workflows.check import check as check
-    from multibox.workflows.compare import compare as compare
     from multibox.workflows.detect import detect as detect
+    from multibox.workflows.evaluate import compare as compare
     from multibox.workflows.evaluate import evaluate as evaluate
     from multibox.workflows.explain import explain as explain
     from multibox.workflows.export import export as export
@@ -44,7 +44,7 @@ _HOMES = {
     "Detections": "core.detections",
     "Detector": "inference.detector",
     "MultiboxError": "core.errors",
-    "compare": "workflows.compare",
+    "compare": "workflows.evaluate",
     "label": "workflows.label",
     "load_dataset": "data.load",
     "save_dataset": "data.convert",

@@ -1,8 +1,10 @@
-"""The evaluation report."""
+"""The pages of `eval`: one model's scores and mistakes, or several models side by side."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain, zip_longest
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
@@ -13,14 +15,19 @@ from multibox.core.detections import Detections
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.data.dataset import Dataset, Sample, by_kind
-from multibox.metrics.errors import KINDS, MISNAMED, RIGHT, Review, confusion_matrix, review
+from multibox.metrics.comparison import DRAWS, FEWEST_PICTURES, Comparison
+from multibox.metrics.errors import KINDS, MISNAMED, MISSED, RIGHT, Review, confusion_matrix, review
 from multibox.metrics.scores import RULES, Scores
 from multibox.metrics.voc import Curve, counted
-from multibox.report.mistakes import worst_pictures
-from multibox.report.pages import write_page
+from multibox.report.pages import THUMBNAIL, marks, thumbnail, write_page
 from multibox.report.plots import threshold_chart
 
 MATRIX_CLASSES = 30
+WORST_PICTURES = 24
+FURTHER_PICTURES, FURTHER_SIZE = 72, (352, 352)
+"""Those that only a filter shows."""
+OF_EACH = 6
+COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#854d0e", "#475569")
 
 
 def write_evaluation(
@@ -66,18 +73,18 @@ def evaluation_content(
         "unknown": [name for name, is_known in zip(classes, known, strict=True) if not is_known],
         "problems": by_kind(dataset.problems),
         "chart": threshold_chart(list(scores.curves.values()), best),
-        "curves": {name: outline(curve) for name, curve in scores.curves.items()},
+        "curves": {name: _outline(curve) for name, curve in scores.curves.items()},
         "detections": sum(map(len, found)),
         "right": sum(each.kinds.count(RIGHT) for each in reviews),
         "kinds": KINDS,
         "mistakes": mistakes,
         "class_errors": _class_errors(reviews, confusion, classes),
         "matrix": _matrix(confusion, classes),
-        "worst": worst_pictures(reviews),
+        "worst": _worst_pictures(reviews),
     }
 
 
-def outline(curve: Curve) -> str:
+def _outline(curve: Curve) -> str:
     """The precision envelope as the points of a line in a square of 100."""
     heights = 100 - 100 * curve.precision_at(np.arange(101) / 100)
     return " ".join(f"{x},{y:.0f}" for x, y in enumerate(heights))
@@ -118,3 +125,78 @@ def _matrix(counts: Ints, classes: Sequence[str]) -> dict[str, Any]:
         "misnamed": int(counts[:-1, :-1].sum() - counts.trace()),
         "not_found": int(counts[:, -1].sum()),
     }
+
+
+def _worst_pictures(reviews: Sequence[Review]) -> list[dict[str, Any]]:
+    """The worst of all, and then the worst for each class and for each kind of mistake."""
+    ranked = sorted((r for r in reviews if r.mistakes), key=lambda r: -len(r.mistakes))
+    tallies = defaultdict[int | str, Counter[int]](Counter)
+    for rank, each in enumerate(ranked):
+        for (class_id, kind), count in each.mistakes_by_class.items():
+            tallies[class_id][rank] += count
+            if kind != MISNAMED:
+                tallies[kind][rank] += count
+    turns = zip_longest(*(tally.most_common(OF_EACH) for tally in tallies.values()))
+    wanted = dict.fromkeys(rank for rank, _ in filter(None, chain.from_iterable(turns)))
+    further = sorted([rank for rank in wanted if rank >= WORST_PICTURES][:FURTHER_PICTURES])
+    return [_picture(each, further=False) for each in ranked[:WORST_PICTURES]] + [
+        _picture(ranked[rank], further=True) for rank in further
+    ]
+
+
+def _picture(each: Review, further: bool) -> dict[str, Any]:
+    """Its mistakes come before its other boxes."""
+    sample, found, misnamed = each.sample, each.found, each.misnamed
+    labels, kinds = [], []
+    roles = np.select(
+        [each.missed, sample.crowd, sample.difficult], [MISSED, "crowd", "difficult"], "label"
+    )
+    for class_id, missed, role in zip(sample.class_id, each.missed, roles, strict=True):
+        labels.append(f"{found.classes[class_id]}: {role}")
+        kinds.append(f"truth class-{class_id} {MISSED if missed else 'context'}")
+    boxes = marks(sample.xyxy, sample.size, labels, kinds)
+    labels, kinds = [], []
+    for row, (one, kind) in enumerate(zip(found, each.kinds, strict=True)):
+        labels.append(f"{one.class_name} {one.confidence:.2f}" + f": {kind}" * (kind != RIGHT))
+        look = f"wrong {kind.replace(' ', '-')}" if kind in KINDS else "right context"
+        truly = f" class-{misnamed[row]}" if row in misnamed else ""
+        kinds.append(f"found class-{one.class_id}{truly} {look}")
+    boxes += marks(found.xyxy, sample.size, labels, kinds)
+    return {
+        "name": sample.name,
+        "size": sample.size,
+        "jpeg": thumbnail(sample.image, size=FURTHER_SIZE if further else THUMBNAIL),
+        "marks": sorted(boxes, key=lambda mark: mark.kind.endswith("context")),
+        "caption": ", ".join(f"{n} {kind}" for kind, n in Counter(each.mistakes).most_common()),
+        "further": further,
+    }
+
+
+def write_comparison(path: Path, comparison: Comparison, dataset: Dataset) -> None:
+    """The models are called A, B and so on, since their names are often long paths."""
+    models = comparison.models
+    gaps = [
+        gap
+        for each in models
+        if each.difference
+        for gap in (each.difference.voc07_map, *each.difference.per_class.values())
+    ]
+    write_page(
+        path,
+        "comparison.html",
+        title=f"{len(models)} models on {dataset.name}",
+        models=list(zip(ascii_uppercase, COLOURS, models, strict=False)),
+        first=models[0].scores,
+        problems=by_kind(dataset.problems),
+        warnings=dict.fromkeys(line for each in models for line in each.scores.warnings),
+        rules=RULES,
+        draws=DRAWS,
+        fewest=FEWEST_PICTURES,
+        reach=max(
+            [0.01, *(abs(end) for gap in gaps for end in (gap.value, *(gap.interval or ())))]
+        ),
+        curves={
+            name: [_outline(each.scores.curves[name]) for each in models]
+            for name in models[0].scores.curves
+        },
+    )

@@ -1,15 +1,27 @@
-"""`evaluate`: score a model, or saved detections, against labels."""
+"""`evaluate` and `compare`: score models, or saved detections, against labels."""
 
+import json
+import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
+from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
+from multibox.core.progress import log
 from multibox.data.dataset import Dataset
+from multibox.data.splits import spread
 from multibox.inference.detector import Detector
+from multibox.inference.timing import TIMED_PICTURES, median_milliseconds
+from multibox.metrics.comparison import Compared, Comparison, differences
 from multibox.metrics.operating_points import Target
-from multibox.metrics.scores import Scores
+from multibox.metrics.scores import MAX_THRESHOLD, Scores
 from multibox.model.designs import DEFAULT_MODEL
-from multibox.workflows.scoring import REPORT, require_report_folder, save_scores, score_all
+from multibox.workflows.scoring import score_all, unknown_classes
+
+REPORT, SCORES = "report.html", "scores.json"
+MAX_COMPARED = 8
+"""The page has no more colours that can be told apart."""
 
 
 def evaluate(
@@ -40,7 +52,7 @@ def evaluate(
         images: a folder of pictures that lie elsewhere.
     """
     target = Target.asked(recall, precision)
-    require_report_folder(out)
+    _require_report_folder(out)
     files = [] if detections is None else [detections]
     chosen = model or (None if files else DEFAULT_MODEL)
     models = [chosen if isinstance(chosen, Detector) else Detector(chosen)] if chosen else []
@@ -53,5 +65,63 @@ def evaluate(
         found, manifest = list(results.found.values()), models[0].manifest if models else None
         page = Path(out, REPORT)
         write_evaluation(page, scores, dataset, dataset.samples, found, manifest, results.name)
-        save_scores(out, scores.to_json())
+        _save_scores(out, scores.to_json())
     return scores
+
+
+def compare(
+    data: Dataset | StrPath,
+    models: Sequence[Detector | StrPath] = (),
+    *,
+    detections: Sequence[StrPath] = (),
+    split: str | None = None,
+    classes: Sequence[str] | str | None = None,
+    recall: float | None = None,
+    precision: float | None = None,
+    out: StrPath | None = None,
+    images: StrPath | None = None,
+) -> Comparison:
+    """Each model's scores and speed, and how far it differs from the first beyond chance.
+
+    `models`, or else `detections`, is a list of two or more. The arguments are otherwise those of
+    `evaluate`.
+    """
+    target = Target.asked(recall, precision)
+    _require_report_folder(out)
+    given = models or detections
+    if isinstance(given, Detector | str | os.PathLike) or not 2 <= len(given) <= MAX_COMPARED:
+        raise MultiboxError(f"a comparison takes 2 to {MAX_COMPARED} models or detections files")
+    detectors = [each if isinstance(each, Detector) else Detector(each) for each in models]
+    dataset, scores, results = score_all(
+        data, detectors, detections, split=split, classes=classes, target=target, images=images
+    )
+    found = [list(each.found.values()) for each in results]
+    gaps = [None, *differences(dataset.samples, found, dataset.classes)]
+    pictures = (sample.image for sample in spread(dataset.samples, TIMED_PICTURES))
+    times = median_milliseconds(detectors, pictures) if detectors else [None] * len(results)
+    compared = []
+    for each, own, time, gap in zip(results, scores, times, gaps, strict=True):
+        is_cut = own.cut_at or scores[0].cut_at
+        if gap and is_cut and abs(each.threshold - results[0].threshold) > MAX_THRESHOLD:
+            gap = gap.without_verdicts()
+        unknown = unknown_classes(each.classes, dataset.classes)
+        compared.append(Compared(each.name, own, time, unknown, gap))
+    comparison = Comparison(compared)
+    if out:
+        from multibox.report.evaluation import write_comparison
+
+        write_comparison(Path(out, REPORT), comparison, dataset)
+        _save_scores(out, comparison.to_json())
+    return comparison
+
+
+def _require_report_folder(out: StrPath | None) -> None:
+    """Refuse a folder with a report that is not an evaluation's, such as a training run's."""
+    if out and Path(out, REPORT).exists() and not Path(out, SCORES).exists():
+        raise MultiboxError(f"{Path(out, REPORT)} exists. Name another folder with --out.")
+
+
+def _save_scores(out: StrPath, content: dict[str, Any]) -> None:
+    """Write the figures beside their report, and say where that is."""
+    Path(out, SCORES).write_text(json.dumps(content, indent=1))
+    log.info("Report: %s", Path(out, REPORT))

@@ -1,11 +1,10 @@
 """The steps that `evaluate` and `compare` share: which pictures, which classes, and whose boxes."""
 
-import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 
@@ -27,8 +26,6 @@ from multibox.metrics.results_file import Results, read_results
 from multibox.metrics.scores import Scores, in_classes, score
 from multibox.metrics.voc import curves, mean_average_precision
 from multibox.training.run_data import FILE_NAME, RunData
-
-REPORT, SCORES = "report.html", "scores.json"
 
 
 class Scored(NamedTuple):
@@ -120,18 +117,6 @@ def detect_all(
     scoring = detector.for_scoring(max(len(sample.xyxy) for sample in samples))
     each = track(scoring.map(sample.image for sample in samples), "Scoring", len(samples))
     return [in_classes(detections, classes) for detections in each]
-
-
-def require_report_folder(out: StrPath | None) -> None:
-    """Refuse a folder with a report that is not an evaluation's, such as a training run's."""
-    if out and Path(out, REPORT).exists() and not Path(out, SCORES).exists():
-        raise MultiboxError(f"{Path(out, REPORT)} exists. Name another folder with --out.")
-
-
-def save_scores(out: StrPath, content: dict[str, Any]) -> None:
-    """Write the figures beside their report, and say where that is."""
-    Path(out, SCORES).write_text(json.dumps(content, indent=1))
-    log.info("Report: %s", Path(out, REPORT))
 
 
 def _unseen_split(
