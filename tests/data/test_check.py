@@ -158,6 +158,14 @@ def test_the_page_tells_pictures_of_one_name_apart():
         assert f"<b>{Path(name)}</b>" in page and f"<li>{Path('data', name)}</li>" in page
 
 
+def test_the_page_says_which_classes_a_model_cannot_check():
+    for name in "ab":
+        picture(f"data/{name}.jpg")
+        write(f"data/{name}.xml", voc_xml(("platelet", 11, 21, 50, 60)))
+    check("data", "lite", out="checked")
+    assert "does not know: platelet" in Path("checked/check.html").read_text()
+
+
 def test_one_object_with_two_classes_is_reported():
     labelled("a", "b")
     # Against the cat, the dog's IoU is 39/40, and the person's is 35/40.

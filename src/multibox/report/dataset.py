@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from multibox.core.boxes import window_around
 from multibox.core.spec import ModelSpec
 from multibox.data.check import RARE, TINY, Check, object_sizes, pictures_per_class
 from multibox.data.dataset import Dataset, Sample, by_kind
@@ -15,10 +16,12 @@ from multibox.metrics.suspects import Suspect
 from multibox.model.priors import box_shapes
 from multibox.report.pages import marks, thumbnail, write_page
 from multibox.report.plots import size_chart
-from multibox.report.suspects import suspect_picture, worst_suspects
 
 SAMPLES, MOST_SAMPLES = 24, 80
 """Those after the first `SAMPLES` are shown only when their class is chosen."""
+FIRST_SHOWN, SHOWN_OF_EACH_KIND = 60, 12
+SMALLEST_VIEW = 0.3
+"""As a share of the picture's longer side, so that a small object is seen in its place."""
 
 
 def write_dataset_page(
@@ -35,7 +38,7 @@ def write_dataset_page(
     )
     splits = check.to_json()["splits"]
     counts = [[split["boxes"][name] for split in splits.values()] for name in dataset.classes]
-    shown = worst_suspects(suspects or ())
+    shown = _worst_suspects(suspects or ())
     files = pictures_per_class(dataset)
     root = _common_folder(dataset)
     write_page(
@@ -58,7 +61,7 @@ def write_dataset_page(
         tiny_objects=check.tiny_objects,
         suspects=suspects,
         suspect_kinds=Counter(each.kind for each in shown.values()),
-        suspect_pictures=[suspect_picture(rank, each) for rank, each in shown.items()],
+        suspect_pictures=[_suspect_picture(rank, each, root) for rank, each in shown.items()],
     )
 
 
@@ -72,20 +75,52 @@ def _varied(dataset: Dataset) -> list[Sample]:
 
 
 def _common_folder(dataset: Dataset) -> str:
-    """The deepest folder that holds all pictures, or none if they lie on several drives."""
+    """The deepest folder above all pictures' own folders, or none if they lie on several drives."""
     try:
-        return os.path.commonpath({os.path.abspath(s.image.parent) for s in dataset.samples})
+        return os.path.commonpath({os.path.abspath(s.image.parent / "..") for s in dataset.samples})
     except ValueError:
         return ""
+
+
+def _name(sample: Sample, root: str) -> str:
+    return os.path.abspath(sample.image).removeprefix(root).lstrip(os.sep)
 
 
 def _picture(sample: Sample, dataset: Dataset, root: str) -> dict[str, Any]:
     ids = sample.class_id.tolist()
     names, kinds = (dataset.classes[i] for i in ids), (f"class-{i}" for i in ids)
     return {
-        "name": os.path.abspath(sample.image).removeprefix(root).lstrip(os.sep),
+        "name": _name(sample, root),
         "size": sample.size,
         "jpeg": thumbnail(sample.image),
         "marks": marks(sample.xyxy, sample.size, names, kinds, ids),
         "caption": f"{sample.size[0]}x{sample.size[1]}, {len(ids)} labelled",
+    }
+
+
+def _worst_suspects(suspects: Sequence[Suspect]) -> dict[int, Suspect]:
+    """By rank from 1: the head of the list, and the worst of any kind that it crowds out."""
+    shown, counts = {}, Counter[str]()
+    for rank, suspect in enumerate(suspects, 1):
+        counts[suspect.kind] += 1
+        if rank <= FIRST_SHOWN or counts[suspect.kind] <= SHOWN_OF_EACH_KIND:
+            shown[rank] = suspect
+    return shown
+
+
+def _suspect_picture(rank: int, suspect: Suspect, root: str) -> dict[str, Any]:
+    """An entry for a page's gallery: the label in question, and the model's box."""
+    sample, found, kind = suspect.sample, suspect.found, suspect.kind.replace(" ", "-")
+    boxes = np.vstack([found.xyxy, sample.xyxy[[] if suspect.index is None else [suspect.index]]])
+    both = np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
+    left, top, right, bottom = window_around(both, sample.size, SMALLEST_VIEW * max(sample.size))
+    size = max(int(right - left), 1), max(int(bottom - top), 1)
+    labels = f"{found.class_name} {found.confidence:.2f}", suspect.label or ""
+    kinds = f"found wrong {kind}", f"truth {kind}"
+    return {
+        "name": f"{rank}. {sample.name if '/' in sample.name else _name(sample, root)}",
+        "size": size,
+        "jpeg": thumbnail(sample.image, (left, top, left + size[0], top + size[1])),
+        "marks": marks(boxes - np.array([left, top] * 2), size, labels, kinds),
+        "caption": f"{suspect.kind.capitalize()}, in {suspect.split}: {suspect.advice}",
     }
