@@ -10,14 +10,12 @@ from multibox.core.errors import MultiboxError, failure_of
 from multibox.inference.result import Result
 from multibox.inference.sources import Source
 from multibox.outputs.base import Job, Sink
-from multibox.outputs.counts import Events, TotalsFile
 from multibox.outputs.crops import Crops
 from multibox.outputs.drawings import Drawings
 from multibox.outputs.folder import OutputError
 from multibox.outputs.labels import Labels
-from multibox.outputs.lines import Lines
 from multibox.outputs.sorting import Sorted
-from multibox.outputs.table import Table
+from multibox.outputs.text_files import Events, Lines, Table, TotalsFile
 
 SINKS: dict[str, type[Sink]] = {
     "lines": Lines,
