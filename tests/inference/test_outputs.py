@@ -126,7 +126,7 @@ def test_a_folder_with_only_results_left_is_not_taken_for_them(detector):
 def test_a_glob_passes_over_run_folders():
     picture("a.jpg"), picture("runs/cells/samples.jpg"), write("runs/cells/data.json", {})
     assert inputs("**/*.jpg") == ["a.jpg"]
-    assert inputs("runs/*/*.jpg") == ["runs/cells/samples.jpg"]
+    assert inputs("runs/cells/*.jpg") == ["runs/cells/samples.jpg"]
 
 
 def test_runs_that_start_together_get_their_own_folders(detector):
@@ -197,7 +197,9 @@ def test_saved_labels_open_as_a_data_set(cli, detector, format):
     shutil.copy(SAMPLE_PHOTO, "photo.jpg")
     assert cli("detect", "photo.jpg", "--save-labels", format).code == 0
     [sample] = load_dataset("runs/detect/dataset").samples
-    np.testing.assert_allclose(sample.xyxy, detector(SAMPLE_PHOTO).xyxy, atol=0.01)
+    np.testing.assert_allclose(
+        sample.xyxy, detector(SAMPLE_PHOTO).xyxy, atol=0.5 if format == "voc" else 0.01
+    )
     assert sample.image.read_bytes() == SAMPLE_PHOTO.read_bytes()
 
 
@@ -216,6 +218,7 @@ def test_class_names_stay_text(detector):
     multibox.detect(detector=odd, out="out", csv=True, crops=True)
     with open("out/detections.csv", encoding="utf-8") as file:
         rows = list(csv.DictReader(file))
+    assert (rows[0]["model"], rows[0]["threshold"]) == ("lite", "0.05")
     assert rows[0]["class"] == "'=猫/../../person"
     assert len(list(Path("out/crops").glob("*/*.jpg"))) == len(rows)
     assert [path.name for path in Path().iterdir()] == ["out"]

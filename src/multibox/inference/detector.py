@@ -153,8 +153,8 @@ class Detector:
 
         A file that cannot be read goes to `on_error`, and the rest go on. Without it, it raises.
         """
-        settings = self.settings
-        for result in stream_results(self, find_sources(sources), on_error or _raise):
+        settings, report = self.settings, on_error or _raise
+        for result in stream_results(self, find_sources(sources, report), report):
             yield replace(result, settings=settings)
 
     def for_scoring(self, most_objects: int = 0) -> Self:

@@ -86,7 +86,7 @@ def bridge_gaps(results: Iterator[Result]) -> Iterator[Result]:
         previous = None
         for result in video:
             now = _Held(result)
-            if previous:
+            if previous and result.frame and not result.frame.video.pages:
                 # Slow video has no frame within the hold, so the neighbouring ones always count.
                 hold = max(HOLD_SECONDS, now.time - previous.time) + 1e-6
                 lost.append((previous.time, previous.result.detections.xyxy))

@@ -9,13 +9,13 @@ from multibox.core.detections import Detections
 from multibox.inference.pictures import PictureLike, to_pixels
 from multibox.inference.result import Result
 from multibox.media.video_writer import VideoWriter
-from multibox.outputs.base import Sink
+from multibox.outputs.base import Sink, picture_name
 from multibox.report.counts_drawing import draw_counts
 from multibox.report.drawing import draw
 
 
 class Drawings(Sink):
-    """A JPEG for each picture and an MP4 for each video, named as their sources are."""
+    """A JPEG for each picture or page and an MP4 for each video, named as their sources are."""
 
     paints = True
     _video: tuple[Path, VideoWriter] | None = None
@@ -26,8 +26,8 @@ class Drawings(Sink):
         drawing = draw(result.image, result.detections)
         if result.counts:
             draw_counts(drawing, result.counts)
-        if result.frame is None:
-            path = folder.save_picture(drawing, name)
+        if result.frame is None or result.frame.video.pages:
+            path = folder.save_picture(drawing, picture_name(result))
         else:
             if self._video is None:
                 with folder.new_file(name.with_suffix(".mp4")) as path:

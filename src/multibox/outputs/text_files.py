@@ -9,7 +9,9 @@ from multibox.inference.counts import Event, Totals
 from multibox.inference.result import Result
 from multibox.outputs.base import Job, Sink
 
-BOX_COLUMNS = "filename frame width height class confidence xmin ymin xmax ymax seconds".split()
+BOX_COLUMNS = (
+    "filename frame width height class confidence xmin ymin xmax ymax seconds model threshold"
+).split()
 EVENT_COLUMNS = "source time frame event place tracker_id class direction duration".split()
 
 
@@ -30,10 +32,11 @@ class Table(Sink):
         seconds = "" if result.seconds is None else round(result.seconds, 3)
         picture = spreadsheet_text(str(result.source)), frame, *result.size
         tracked = [] if result.detections.tracker_id is None else ["tracker_id"]
+        model = spreadsheet_text(result.settings.get("model", "")), result.settings.get("threshold")
         rows = []
         for box in result.detections.to_records():
             found = spreadsheet_text(box["class"]), box["confidence"], *box["xyxy"]
-            rows.append((*picture, *found, seconds, *map(box.get, tracked)))
+            rows.append((*picture, *found, seconds, *model, *map(box.get, tracked)))
         self.job.folder.append_rows("detections.csv", [*BOX_COLUMNS, *tracked], rows)
 
 

@@ -90,7 +90,13 @@ def detect(
             detector and the outputs.
         on_result: is given each result, in order.
     """
-    listed, summary = find_sources(sources or [SAMPLE_PHOTO]), Summary()
+    summary = Summary()
+
+    def fail(error: MultiboxError) -> None:
+        summary.failures.append(str(error))
+        log.error("%s", error)
+
+    listed = find_sources(sources or [SAMPLE_PHOTO], fail)
     switches = {"table": csv, "crops": crops, "sorted": sort, "labels": save_labels}
     extras = [*(name for name, asked in switches.items() if asked), *outputs]
     if extras and not out:
@@ -106,10 +112,6 @@ def detect(
         later = [*stages, hide_detections] if stages else []
         stages = [hide_detections, bridge_gaps, strong, *later]
         detector = sensitive_copy(detector)
-
-    def fail(error: MultiboxError) -> None:
-        summary.failures.append(str(error))
-        log.error("%s", error)
 
     began = time.perf_counter()
     with ExitStack() as cleanup, suppress(KeyboardInterrupt):
