@@ -47,7 +47,8 @@ def test_files_are_copied_whole_and_the_originals_stay():
         assert Path("in/out/sorted", copy).read_bytes() == originals[original]
         assert not Path("in/out/sorted", copy).samefile(original)
     assert Path("in/out/sorted/empty/b.png").stat().st_mtime == 1e9
-    assert len(sort(class_ids)) == 2 * len(copies)  # No copy was read back, and none replaced.
+    assert sort(class_ids) == copies  # No copy was read back,
+    assert len(snapshot("in/out/earlier")) > len(copies)  # and none replaced.
     assert originals.items() <= snapshot("in").items()
 
 
@@ -96,6 +97,20 @@ def test_every_page_and_frame_is_looked_at(name):
     assert list(snapshot("out/sorted")) == [Path("out/sorted/red", name)]
     assert [each.frame.number for each in seen] == [0, 1, 2]
     assert name == "a.tif" or seen[-1].seconds == pytest.approx(0.4)
+
+
+def test_a_subfolder_that_cannot_be_read_is_a_failure(monkeypatch):
+    picture("in/a.jpg"), picture("in/locked/b.jpg")
+    scandir = os.scandir
+
+    def locked(path):
+        if Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied", path)
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", locked)
+    summary = multibox.detect("in", detector=multibox.Detector(TINY_ONNX))
+    assert summary.results == 1 and ["locked: cannot read" in x for x in summary.failures] == [True]
 
 
 def test_the_command(cli):

@@ -395,7 +395,8 @@ def test_hdr_is_brought_to_srgb():
     wide = [[0.6274, 0.3293, 0.0433], [0.0691, 0.9195, 0.0114], [0.0164, 0.088, 0.8956]] @ linear
     scene = wide * 0.203 / (wide @ [0.2627, 0.678, 0.0593] * 0.203) ** (0.2 / 1.2)
     curve = 0.17883 * np.log(np.maximum(12 * scene - 0.28467, 1e-9)) + 0.55991
-    pixels = np.full((16, 32, 3), 0.75)
+    pixels = np.full((16, 64, 3), 0.75)
+    pixels[:, 32:48], pixels[:, 48:] = 0.85, 1
     pixels[:, :16] = np.where(scene <= 1 / 12, np.sqrt(3 * scene), curve)
     frame = av.VideoFrame.from_ndarray((pixels * 65535).astype(np.uint16), "rgb48le")
     frame = frame.reformat(format="yuv444p10le", dst_colorspace="bt2020", dst_color_range="MPEG")
@@ -403,7 +404,8 @@ def test_hdr_is_brought_to_srgb():
     tags = {"colorspace": 9, "color_trc": 18, "color_primaries": 9, "color_range": 1}
     [shown] = read(encoded("a.mkv", "ffv1", [frame], **tags))
     assert np.abs(shown.pixels[8, 4].astype(int) - (215, 60, 40)).max() < 25
-    assert shown.pixels[8, 28].min() > 235
+    white, sky, sun = shown.pixels[8, [24, 40, 56], 1].astype(int)
+    assert 205 < white < sky - 10 < sun - 20
 
 
 def test_deep_grey_video_is_stretched_as_a_picture_is():

@@ -31,12 +31,15 @@ class TiffFile(TiffImagePlugin.TiffImageFile):
         elif kind == _RGB and bands > 4 and Tag.ExtraSamples not in tags:
             tags[Tag.ExtraSamples] = (_BAND,) * (bands - 3)
         unsupported = UnsupportedTiffError(f"{bands} band{'s' if bands > 1 else ''} of {bits} bits")
-        # Pillow opens deep bands that are stored one after another, but decodes them wrongly.
-        if bands > 1 and bits > 8 and tags.get(Tag.PlanarConfiguration) == 2:
+        # Pillow opens these, but decodes them wrongly.
+        is_planar = bands > 1 and tags.get(Tag.PlanarConfiguration) == 2
+        is_swapped = tags.prefix == b"MM" and tags.get(Tag.Compression, 1) != 1
+        is_unsigned = tags.get(Tag.SampleFormat, (1,))[0] == 1
+        if bits > 8 and (is_planar or (is_swapped and not is_unsigned)):
             raise unsupported
         try:
             super()._setup()
-        except SyntaxError:
+        except (SyntaxError, IndexError):
             raise unsupported from None
         self.info.pop("no_data", None)
         with suppress(KeyError, ValueError, TypeError):

@@ -4,6 +4,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
+from functools import cache
 from itertools import chain, groupby
 
 import av
@@ -20,6 +21,8 @@ from multibox.media.depth import scaled
 _BT709, _UNSPECIFIED, _YCGCO, _BT2020 = 1, 2, 8, 9
 _KNOWN_TO_SCALER = frozenset({0, 1, 2, 4, 5, 6, 7, 9})
 _SRGB, _PQ, _HLG = 13, 16, 18
+_HDR_WHITE = {_PQ: 0.58, _HLG: 0.75}
+"""The signal of white paper, by ITU-R BT.2408. Skies and lamps lie above it."""
 MAX_PIXEL_ASPECT = 8
 """A file that states pixels of a more extreme shape is taken to be mistaken."""
 
@@ -81,13 +84,34 @@ def _through_yadif(frames: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
                 yield progressive
 
 
+def _with_soft_highlights(frame: av.VideoFrame) -> av.VideoFrame:
+    """FFmpeg's conversion to sRGB clips whatever is brighter than white, so dim that first."""
+    frame = frame.reformat(
+        format="yuv420p10le", dst_colorspace="bt2020", dst_color_range=ColorRange.MPEG, threads=1
+    )
+    frame.make_writable()  # The decoder still refers to it.
+    if frame.color_primaries == _UNSPECIFIED:
+        frame.color_primaries = _BT2020
+    luma = np.frombuffer(frame.planes[0], np.uint16)
+    luma[:] = _knee(_HDR_WHITE[frame.color_trc]).take(luma, mode="clip")
+    return frame
+
+
+@cache
+def _knee(white: float) -> np.typing.NDArray[np.uint16]:
+    """New 10-bit luma for old. From 80% of `white` on, Reinhard's curve takes the peak to white."""
+    signal, start = (np.arange(1024) - 64) / 876, 0.8 * white
+    x, peak = np.maximum(signal - start, 0) / (white - start), (1 - start) / (white - start)
+    dimmed = np.minimum(signal, start) + (white - start) * x * (1 + x / peak**2) / (1 + x)
+    return np.asarray((64 + 876 * dimmed).round(), np.uint16)
+
+
 def _rgb(frame: av.VideoFrame, size: Size, converter: VideoReformatter) -> Pixels:
     if (matrix := frame.colorspace) not in _KNOWN_TO_SCALER:
         # The scaler refuses the rest. Those after YCgCo are near relatives of BT.2020.
         frame.colorspace = _BT2020 if matrix > _YCGCO else _BT709
-    if frame.color_trc in (_PQ, _HLG):
-        if frame.color_primaries == _UNSPECIFIED:
-            frame.color_primaries = _BT2020
+    if frame.color_trc in _HDR_WHITE:
+        frame = _with_soft_highlights(frame)
         rgb = converter.reformat(
             frame, *size, "rgb24", dst_color_trc=_SRGB, dst_color_primaries=_BT709, threads=1
         )
