@@ -10,12 +10,11 @@ from multibox.core.class_names import class_ids_in
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.core.progress import log
-from multibox.core.spec import Size
+from multibox.core.spec import Size, checked_size
 from multibox.data.check import Check, check_dataset
 from multibox.data.dataset import Dataset
 from multibox.data.inventory import UNREADABLE_FOLDER
 from multibox.data.load import Data, as_dataset
-from multibox.inference.input_size import checked_size
 from multibox.metrics.suspects import Suspect
 from multibox.model.designs import DEFAULT_MODEL, DESIGNS
 from multibox.model.locate import is_untrained_name
