@@ -17,10 +17,9 @@ from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.nms import kept_by_nms, suppress
-from multibox.core.spec import Size
+from multibox.core.spec import Size, checked_size
 from multibox.core.threads import batched, cores, map_ahead
 from multibox.core.thresholds import Score, Thresholds
-from multibox.inference.input_size import checked_size
 from multibox.inference.pictures import PictureLike, is_batch, to_pixels
 from multibox.inference.result import Result
 from multibox.inference.sources import Source, find_sources
