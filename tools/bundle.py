@@ -8,27 +8,39 @@ Runtime works out once on loading.
 
 import copy
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 import onnx
+import torch
 from msgspec.structs import replace
 from onnx import NodeProto, TensorProto, helper, numpy_helper
+from torch import nn
 
 from multibox.backends.onnx.export import store_as_half, to_onnx
 from multibox.backends.onnx.int8.products import with_int8_products
+from multibox.backends.verify import probe
 from multibox.core.detections import Array
 from multibox.core.files import StrPath, write_atomically
 from multibox.core.manifest import to_metadata
 from multibox.model import locate
 from multibox.model.downloads import borrowed_backbone
 from multibox.model.files import Model, load_model, save_model
+from multibox.model.network import SSD
 
 MIN_VALUES = 256
 """Smaller tensors stay in the graph."""
 STORED_ORDERS = {2: (1, 0), 4: (0, 2, 3, 1)}
 """By number of axes, how the file may order those of a tensor that the exporter has transposed."""
 QUANTISED = "_quantized"
+
+
+def half_graph(model: Model) -> bytes:
+    """The model in ONNX, with float16 for the filters that fit it exactly."""
+    graph = onnx.load_from_string(to_onnx(model))
+    store_as_half(graph, lossless=True)
+    return bytes(graph.SerializeToString())
 
 
 def borrowing_graph(model: Model, file: Path) -> bytes:
@@ -89,15 +101,37 @@ def _restoring(name: str, order: tuple[int, ...]) -> list[NodeProto]:
     ]
 
 
+@torch.no_grad()
+def make_folding_exact(network: SSD) -> None:
+    """Rescale filters so that each batch norm multiplies by a power of two. No result changes.
+
+    The exporter folds those factors into the filters. They then still fit float16, so the graph is
+    small and yet has the very scores of the weights file.
+    """
+    pixels = torch.from_numpy(probe(network.spec.size)).permute(0, 3, 1, 2).float()
+    before = network(pixels).logits
+    for conv, norm in pairwise(network.modules()):
+        if isinstance(conv, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d) and conv.bias is None:
+            factor = norm.weight / (norm.running_var + norm.eps).sqrt()
+            power = factor.sign() * factor.abs().log2().round().exp2()
+            rest = (factor / power).nan_to_num(1)
+            conv.weight *= rest[:, None, None, None]
+            norm.running_mean *= rest
+            norm.running_var *= rest**2
+            norm.weight.copy_(power * (norm.running_var + norm.eps).sqrt())
+    torch.testing.assert_close(network(pixels).logits, before, atol=1e-3, rtol=0)
+
+
 def bundle(source: StrPath) -> None:
     """Make a run's best model the bundled one of its design."""
     network, manifest = load_model(source)
+    make_folding_exact(network)
     weights = locate.ASSETS / f"{manifest.spec.name}.safetensors"
     # Rare classes pull the threshold with the best mean F1 down to where most boxes are wrong.
     # Without one of its own, the model takes the general default.
     save_model(Model(network, replace(manifest, score_threshold=None)), weights, half=True)
     model, backbone = load_model(weights), borrowed_backbone(weights)
-    graph = borrowing_graph(model, backbone) if backbone else to_onnx(model, half=True)
+    graph = borrowing_graph(model, backbone) if backbone else half_graph(model)
     write_atomically(weights.with_suffix(".onnx"), graph)
 
 

@@ -86,18 +86,19 @@ def _graph_for_any_size(network: SSD, half: bool) -> onnx.ModelProto | None:
     return graph
 
 
-def store_as_half(graph: onnx.ModelProto) -> None:
-    """Keep the filters as float16, for half the size. Runtimes widen them once, on loading."""
-    casts = []
+def store_as_half(graph: onnx.ModelProto, *, lossless: bool = False) -> None:
+    """Keep the filters as float16, for half the size. Runtimes widen them once, on loading.
+
+    With `lossless`, filters that this would round stay as they are.
+    """
+    casts, full = [], onnx.TensorProto.FLOAT
     for tensor in graph.graph.initializer:
-        if (
-            len(tensor.dims) == 4
-            and tensor.data_type == onnx.TensorProto.FLOAT
-            and not tensor.external_data
-        ):
-            name, values = tensor.name, numpy_helper.to_array(tensor).astype(np.float16)
-            tensor.CopyFrom(numpy_helper.from_array(values, f"{name}.half"))
-            casts.append(helper.make_node("Cast", [tensor.name], [name], to=onnx.TensorProto.FLOAT))
+        if len(tensor.dims) != 4 or tensor.data_type != full or tensor.external_data:
+            continue
+        name, values = tensor.name, numpy_helper.to_array(tensor)
+        if not lossless or np.allclose(values, values.astype(np.float16), atol=1e-7):
+            tensor.CopyFrom(numpy_helper.from_array(values.astype(np.float16), f"{name}.half"))
+            casts.append(helper.make_node("Cast", [tensor.name], [name], to=full))
     for cast in casts:
         graph.graph.node.insert(0, cast)
 
