@@ -147,8 +147,8 @@ def operating_point(curve: Curve, target: Target) -> OperatingPoint | None:
     """Of the thresholds that meet the target, the one that does best by the other measure."""
     if not curve.recall.any():
         return None
-    # Nothing is known of the boxes that score less than any which was seen.
-    lowest = max(math.ceil(float(curve.confidence[-1]) * STEPS) - 1, 0)
+    # Nothing is known of the boxes that score less than any which was seen, and 0 would pass all.
+    lowest = max(math.ceil(float(curve.confidence[-1]) * STEPS) - 1, 1)
     thresholds = np.arange(lowest, STEPS) / STEPS
     precision, recall, _ = curve.at(thresholds.astype(curve.confidence.dtype))
     if not recall.any():

@@ -227,7 +227,10 @@ def _checked(
     if not models:
         usable, unread = samples, {}
     elif not usable:
-        raise MultiboxError(f"no picture of the {split} split can be read. {unread[samples[0]]}")
+        raise MultiboxError(
+            f"{unread[samples[0]]}. No picture of the {split} split can be read. If they lie "
+            "elsewhere, name their folder with --images."
+        )
     if copies:
         copy, original = next(iter(copies.items()))
         effect = "A model that learned from those scores too high here."
