@@ -92,7 +92,7 @@ def _with_soft_highlights(frame: av.VideoFrame) -> av.VideoFrame:
     frame.make_writable()  # The decoder still refers to it.
     if frame.color_primaries == _UNSPECIFIED:
         frame.color_primaries = _BT2020
-    luma = np.frombuffer(frame.planes[0], np.uint16)
+    luma = np.frombuffer(memoryview(frame.planes[0]), np.uint16)
     luma[:] = _knee(_HDR_WHITE[frame.color_trc]).take(luma, mode="clip")
     return frame
 
