@@ -218,7 +218,7 @@ class Detector:
         the picture is crowded.
         """
         nms, lowest = self._spec.nms, float(least.min())
-        is_scoring = lowest <= np.float32(nms.min_score)
+        is_scoring = lowest <= float(np.float32(nms.min_score))
         if self.iou != nms.iou or (nms.candidates_per_class and not is_scoring):
             return self._with_own_nms(inputs, least, is_scoring)
         padded = self.runtime.run(np.stack([each.pixels for each in inputs]), lowest)

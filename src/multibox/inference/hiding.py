@@ -12,7 +12,7 @@ from itertools import groupby
 
 import numpy as np
 
-from multibox.core.boxes import Floats, box_area, pairwise_intersection
+from multibox.core.boxes import Bools, Floats, box_area, pairwise_intersection
 from multibox.inference.detector import Detector
 from multibox.inference.result import Result
 
@@ -69,7 +69,8 @@ class _Held:
     def missing(self, xyxy: Floats) -> Floats:
         """Those of the boxes that none of this frame's own covers."""
         shared = pairwise_intersection(xyxy, self.result.detections.xyxy)
-        return xyxy[shared.max(axis=1, initial=0) < COVERED * box_area(xyxy)]
+        uncovered: Bools = shared.max(axis=1, initial=0) < COVERED * box_area(xyxy)
+        return xyxy[uncovered]
 
     def release(self) -> Result:
         return replace(self.result, hidden=(*self.result.hidden, *self.added))

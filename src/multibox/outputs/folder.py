@@ -124,10 +124,9 @@ class OutputFolder:
     @contextmanager
     def new_file(self, name: Path) -> Iterator[Path]:
         """An empty file for a picture or video, which is removed again if the block fails."""
-        wanted = self.marked / name
+        wanted = next(p for p in numbered(self.marked / name) if _key(p) not in self._written)
         self._note_subfolder(name.parts[0])
-        is_earlier = self._is_reused and _key(wanted) not in self._written
-        if is_earlier and os.path.isfile(wanted) and wanted.resolve() not in self._real_inputs:
+        if self._is_reused and os.path.isfile(wanted) and wanted.resolve() not in self._real_inputs:
             self._set_aside(wanted)
         path = claim_file(wanted)
         self._written.add(_key(path))
