@@ -12,7 +12,7 @@ from helpers import film, shapes_dataset
 
 from multibox.cli.main import app
 from multibox.model.locate import SAMPLE_PHOTO
-from multibox.workflows.train import run_training
+from multibox.workflows.train import _run
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -32,8 +32,8 @@ def _files(_own_folder, monkeypatch):
     film("clip.mp4")
     short = {"epochs": 1, "seconds": None, "size": (96, 64)}
     monkeypatch.setattr(
-        "multibox.workflows.train.run_training",
-        lambda data, options: run_training(data, replace(options, **short)),
+        "multibox.workflows.train._run",
+        lambda data, options, *rest: _run(data, replace(options, **short), *rest),
     )
 
 
