@@ -54,19 +54,19 @@ class Result(BaseModel):
     height: int
     model: str
     threshold: float = Field(description="The highest score threshold of any class.")
-    classes: list[str] | None = Field(None, description="If the server reports only these.")
+    classes: list[str] | None = Field(default=None, description="If the server reports only these.")
     detections: list[Detection]
-    preview: str | None = Field(None, description="If asked for, a `data:` URL of a JPEG.")
+    preview: str | None = Field(default=None, description="If asked for, a `data:` URL of a JPEG.")
 
 
 class Health(BaseModel):
     """If the server has a token, only a request with it is told of the model."""
 
     status: Literal["ok"]
-    model: str | None = Field(None, description="The design.")
-    name: str | None = Field(None, description="The model's name, run folder or file.")
+    model: str | None = Field(default=None, description="The design.")
+    name: str | None = Field(default=None, description="The model's name, run folder or file.")
     classes: list[str] | None = None
-    score: float | None = Field(None, description="The default threshold.")
+    score: float | None = Field(default=None, description="The default threshold.")
 
 
 class Refusal(BaseModel):
@@ -141,7 +141,7 @@ def create_app(detector: Detector, access: Access) -> FastAPI:
     async def health(bearer: Bearer) -> Health:
         """Whether the server is up. It never waits in the queue."""
         if not access.accepts(bearer.credentials if bearer else None):
-            return Health(status="ok", score=None)
+            return Health(status="ok")
         design, name = detector.manifest.spec.name, Path(detector.name).name
         return Health(status="ok", model=design, name=name, classes=reported, score=detector.score)
 
