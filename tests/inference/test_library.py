@@ -187,7 +187,8 @@ def test_the_threads_are_settled_when_a_detector_is_made(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     detector = Detector(device="cpu")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    assert detector.runtime._session(detector.size).get_session_options().intra_op_num_threads == 2
+    session = detector.runtime._session(detector.size, dense=False)
+    assert session.get_session_options().intra_op_num_threads == 2
 
 
 def other_size(graph, spec):

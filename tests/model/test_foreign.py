@@ -1,6 +1,7 @@
 """torchvision's SSD300 is the oracle: the same weights must give the same numbers."""
 
 import argparse
+import json
 import os
 from pathlib import Path
 
@@ -124,7 +125,8 @@ def test_the_name_ssd300_takes_torchvisions_weights_from_torchs_cache(cli, check
     arguments = "detect", SAMPLE_PHOTO, "--runtime", "torch", "--score", 0.02, "--json", "-m"
     code, out, err = cli(*arguments, "ssd300")
     assert code == 0 and err.count("weights that torchvision publishes") == 1
-    assert '"confidence"' in out and out == cli(*arguments, checkpoint).out
+    by_name, by_path = (json.loads(text) for text in (out, cli(*arguments, checkpoint).out))
+    assert by_name["model"] == "ssd300" and by_name["detections"] == by_path["detections"] != []
 
 
 def port_weights(slots, vgg, norm, extras, loc, conf):
