@@ -137,7 +137,11 @@ def test_the_bundled_int8_file_is_of_the_bundled_weights(size):
     ours = Detector("lite-int8", size=size, score=0.3)(SAMPLE_PHOTO)
     overlaps = pairwise_iou(exact.xyxy, ours.xyxy) * (exact.class_id[:, None] == ours.class_id)
     assert len(exact) and overlaps.max(axis=1).min() > 0.8
-    np.testing.assert_allclose(ours.confidence[overlaps.argmax(axis=1)], exact.confidence, atol=0.1)
+    # One score in twenty moves by over 0.1, so all are compared together. The relative error is
+    # about 0.15, and 0.7 for the weights of the training stage before.
+    pixels = probe(size or info("lite").spec.size)
+    a, b = (Detector(x, runtime="onnx").runtime.dense(pixels)[1] for x in ("lite", "lite-int8"))
+    assert np.linalg.norm(a - b) < 0.3 * np.linalg.norm(a)
 
 
 def test_only_the_name_decides_whether_lite_runs_in_int8(cli):
