@@ -14,7 +14,7 @@ from typing import Any
 import av
 from PIL import Image
 
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 MULTIBOX = [sys.executable, "-m", "multibox"]
 FRAMES = 4

@@ -21,9 +21,9 @@ from torchvision.transforms.functional import to_tensor
 from multibox import Detector
 from multibox.backends.onnx.session import open_session
 from multibox.inference.tiling import tile_windows
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
 from multibox.model.designs import BUNDLED
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 PHOTO = Image.open(SAMPLE_PHOTO).convert("RGB")
 PIXELS = np.array(PHOTO.resize((640, 480)))

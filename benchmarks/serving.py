@@ -18,7 +18,7 @@ from pathlib import Path
 import psutil
 
 import multibox
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 CLIENTS = 32
 

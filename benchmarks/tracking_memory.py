@@ -11,11 +11,10 @@ import numpy as np
 import psutil
 
 from multibox import Detections
-from multibox.inference.counting import Counting
 from multibox.inference.result import Result
 from multibox.inference.sources import Source
-from multibox.inference.track_gaps import fill_gaps
-from multibox.inference.tracking import Tracking, TrackScores
+from multibox.inference.tracking.counting import Counting
+from multibox.inference.tracking.tracker import Tracking, TrackScores, fill_gaps
 from multibox.media.video import Frame, VideoInfo
 
 

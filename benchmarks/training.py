@@ -26,12 +26,12 @@ from multibox.core.threads import cores
 from multibox.model.designs import DESIGNS
 from multibox.model.devices import pick_device
 from multibox.model.network import SSD
+from multibox.training.batches.loader import Loader, stored_size
+from multibox.training.batches.sampling import shuffled_batches
 from multibox.training.distributed import World
 from multibox.training.learner import Learner
-from multibox.training.loader import Loader, stored_size
 from multibox.training.options import TrainOptions
 from multibox.training.recipes import LARGE_DATA, choose_recipe
-from multibox.training.sampling import shuffled_batches
 
 DEVICE = pick_device()
 ON_GPU = DEVICE.type == "cuda"
@@ -163,7 +163,7 @@ def ssd300(data, folder):
 
 MEMORY_RUN = """
 import sys, dataclasses, multibox
-from multibox.training.loader import Loader
+from multibox.training.batches.loader import Loader
 data = multibox.load_dataset(sys.argv[1])
 train = [dataclasses.replace(s, name=f"{i}/{s.name}") for i in range(int(sys.argv[2])) for s in data.splits["train"]]
 create = Loader.__init__

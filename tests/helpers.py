@@ -12,9 +12,9 @@ import numpy as np
 import torch
 from PIL import Image, ImageDraw
 
-from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
-from multibox.training.targets import Targets
+from multibox.detections import Detections
+from multibox.training.batches.targets import Targets
 
 TINY_MODEL = Path(__file__).parent / "formats/format-1/finished/best.safetensors"
 """A model of 90,000 weights that finds the rectangles of `shapes_dataset` at 96x64."""

@@ -11,7 +11,7 @@ import typer
 from helpers import film, shapes_dataset
 
 from multibox.cli.main import app
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 from multibox.workflows.train import _run
 
 ROOT = Path(__file__).parent.parent

@@ -21,13 +21,13 @@ from torch import nn
 from multibox.backends.onnx.export import store_as_half, to_onnx
 from multibox.backends.onnx.int8.products import with_int8_products
 from multibox.backends.verify import probe
-from multibox.core.detections import Array
 from multibox.core.files import StrPath, write_atomically
 from multibox.core.manifest import to_metadata
-from multibox.model import locate
-from multibox.model.downloads import borrowed_backbone
+from multibox.detections import Array
 from multibox.model.files import Model, load_model, save_model
 from multibox.model.network import SSD
+from multibox.model.weights import locate
+from multibox.model.weights.downloads import borrowed_backbone
 
 MIN_VALUES = 256
 """Smaller tensors stay in the graph."""

@@ -27,7 +27,7 @@ from typing import Any
 from PIL import Image
 
 from multibox import MultiboxError, load_dataset
-from multibox.data import inventory
+from multibox.data.reading import inventory
 
 CPU_SECONDS_PER_INPUT = 2
 MEMORY_BYTES = 2 << 30

@@ -13,7 +13,7 @@ from pathlib import Path
 import yaml
 
 from multibox import load_dataset
-from multibox.data.holdout import choose_holdout
+from multibox.data.splits import choose_holdout
 
 PICTURES = 600
 MIN_SIDE = 400

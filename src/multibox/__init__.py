@@ -5,8 +5,6 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from multibox.core.detections import Detection as Detection
-    from multibox.core.detections import Detections as Detections
     from multibox.core.errors import MultiboxError as MultiboxError
     from multibox.core.manifest import Manifest as Manifest
     from multibox.core.spec import ModelSpec as ModelSpec
@@ -15,6 +13,8 @@ if TYPE_CHECKING:
     from multibox.data.convert import save_dataset as save_dataset
     from multibox.data.dataset import Dataset as Dataset
     from multibox.data.load import load_dataset as load_dataset
+    from multibox.detections import Detection as Detection
+    from multibox.detections import Detections as Detections
     from multibox.inference.detector import Detector as Detector
     from multibox.model.designs import DESIGNS as DESIGNS
     from multibox.workflows.check import check as check
@@ -40,8 +40,8 @@ _HOMES = {
     "NMSSpec": "core.spec",
     "PriorSpec": "core.spec",
     "Dataset": "data.dataset",
-    "Detection": "core.detections",
-    "Detections": "core.detections",
+    "Detection": "detections",
+    "Detections": "detections",
     "Detector": "inference.detector",
     "MultiboxError": "core.errors",
     "compare": "workflows.evaluate",

@@ -5,7 +5,7 @@ import numpy as np
 
 from multibox import Detector
 from multibox.backends.verify import probe
-from multibox.model import locate
+from multibox.model.weights import locate
 
 bundle = runpy.run_path(Path(__file__).parents[2] / "tools" / "bundle.py")["bundle"]
 

@@ -20,9 +20,9 @@ from multibox.backends.onnx.runtime import OnnxRuntime
 from multibox.backends.onnx.session import open_session
 from multibox.backends.torch import TorchRuntime
 from multibox.backends.verify import check_nms
-from multibox.core.detections import PaddedDetections
 from multibox.core.spec import NMSSpec
-from multibox.media.resize import stretch
+from multibox.detections import PaddedDetections
+from multibox.media.images.resize import stretch
 from multibox.model.designs import DESIGNS
 from multibox.model.files import describe, load_model
 from multibox.model.network import SSD

@@ -21,7 +21,7 @@ from multibox.model.designs import DESIGNS
 from multibox.model.files import describe, load_model
 from multibox.model.network import SSD
 from multibox.model.priors import prior_boxes
-from multibox.model.surgery import narrowed, save_joined
+from multibox.model.weights.surgery import narrowed, save_joined
 
 PICTURE = shapes_picture(np.random.default_rng(0))[0]
 FIXED_RUN = TINY_MODEL.parent

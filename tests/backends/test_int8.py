@@ -18,8 +18,8 @@ from multibox.backends.onnx.session import open_session
 from multibox.backends.verify import probe
 from multibox.core.boxes import pairwise_iou
 from multibox.model.designs import DESIGNS
-from multibox.model.locate import SAMPLE_PHOTO
 from multibox.model.network import SSD
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
 class Toy(nn.Module):

@@ -21,7 +21,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from multibox.core.detections import PaddedDetections
+from multibox.detections import PaddedDetections
 
 def describe(path):
     return pickle.loads(path.read_bytes())

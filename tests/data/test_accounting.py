@@ -8,7 +8,7 @@ import pytest
 from helpers import boxes_of, kinds, picture, voc_xml, write
 
 from multibox import MultiboxError, load_dataset
-from multibox.data import pairing
+from multibox.data.reading import pairing
 
 CAT = ("cat", 10, 20, 50, 60)
 ROW = "0 0.3 0.5 0.4 0.5\n"

@@ -7,7 +7,7 @@ import pytest
 from helpers import boxes_of, picture, voc_xml
 
 from multibox import MultiboxError, load_dataset
-from multibox.data import archive
+from multibox.data.reading import archive
 from multibox.data.splits import fingerprint
 
 CAT = ("cat", 10, 20, 50, 60)

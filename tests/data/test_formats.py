@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw
 from multibox import MultiboxError, load_dataset
 from multibox.cli import options
 from multibox.data.formats import FORMATS, READABLE
-from multibox.data.inventory import Format
-from multibox.data.labels import Box, Labels, Record
+from multibox.data.reading.inventory import Format
+from multibox.data.reading.labels import Box, Labels, Record
 
 CAT = ("cat", 10, 20, 50, 60)
 SIZE = {"original_width": 100, "original_height": 80}

@@ -9,8 +9,8 @@ from helpers import boxes_of, found, picture, sample, voc_xml, write
 from multibox import Dataset, MultiboxError, check, load_dataset
 from multibox.core.class_names import class_ids_in
 from multibox.data.check import Check, size_that_would_do
-from multibox.data.holdout import holdouts_of, with_same_holdout, with_validation
-from multibox.data.joining import join_datasets
+from multibox.data.join import join_datasets
+from multibox.data.splits import holdouts_of, with_same_holdout, with_validation
 from multibox.metrics.scores import score
 
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import voc_xml, write
 
 from multibox import MultiboxError
-from multibox.data.reading import read_predictions
+from multibox.data.reading.selection import read_predictions
 
 PIXELS, FRACTIONS = (10, 20, 50, 60), (0.1, 0.25, 0.5, 0.75)
 CENTRED = {"x": 30, "y": 40, "width": 40, "height": 40}

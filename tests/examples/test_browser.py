@@ -15,7 +15,7 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect, sync_playwright
 
 import multibox
-from multibox.model.locate import ASSETS, SAMPLE_PHOTO
+from multibox.model.weights.locate import ASSETS, SAMPLE_PHOTO
 
 EXAMPLE = Path(__file__).parents[2] / "examples/browser"
 DIST = Path("node_modules/onnxruntime-web/dist")

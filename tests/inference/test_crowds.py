@@ -7,11 +7,11 @@ from msgspec.structs import replace
 from torchvision.ops import batched_nms
 
 from multibox import Detector, MultiboxError
-from multibox.core.detections import PaddedDetections
 from multibox.core.spec import NMSSpec
+from multibox.detections import PaddedDetections
 from multibox.inference import detector as module
-from multibox.model.locate import SAMPLE_PHOTO
 from multibox.model.nms import non_max_suppression
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 PICTURE = np.zeros((100, 100, 3), np.uint8)
 USUAL = NMSSpec(iou=0.5, candidates_per_class=None, max_detections=300)

@@ -10,8 +10,8 @@ from PIL import Image
 
 from multibox import Detector, MultiboxError
 from multibox.core.boxes import pairwise_iou
-from multibox.core.nms import suppress
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.detections import suppress
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 WITHOUT_TORCH = """
 import sys

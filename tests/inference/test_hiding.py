@@ -9,8 +9,8 @@ from PIL import Image
 import multibox
 from multibox.inference.hiding import bridge_gaps, hide_detections
 from multibox.inference.result import Result
-from multibox.media.hiding import hide
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.media.drawing.hiding import hide
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
 def test_a_box_keeps_nothing_but_its_average_and_the_rest_is_untouched():

@@ -20,7 +20,7 @@ from multibox import Detector, MultiboxError, load_dataset
 from multibox.core import threads
 from multibox.inference import streaming
 from multibox.inference.sources import Source, short_names
-from multibox.model.locate import ASSETS, SAMPLE_PHOTO
+from multibox.model.weights.locate import ASSETS, SAMPLE_PHOTO
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ import multibox
 from multibox import Detector, MultiboxError, load_dataset
 from multibox.core.files import claim_folder, walk
 from multibox.inference.sources import find_sources
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 from multibox.outputs.base import Sink
 from multibox.outputs.crops import class_folders
 from multibox.outputs.sinks import SINKS

@@ -8,10 +8,11 @@ from torchvision.ops import batched_nms
 from multibox import Detections, Detector, load_dataset
 from multibox.core.boxes import pairwise_iou
 from multibox.core.class_names import class_ids_in
-from multibox.core.nms import BoxGrid, suppress
+from multibox.core.nms import BoxGrid
+from multibox.detections import suppress
 from multibox.inference.tiling import merge_tiles, tile_windows
 from multibox.metrics.voc import judge
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
 def scattered(seed, side, count):

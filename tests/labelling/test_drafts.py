@@ -11,8 +11,8 @@ from PIL import Image, ImageDraw
 
 import multibox
 from multibox import MultiboxError, load_dataset
-from multibox.core.detections import Detections
 from multibox.data.formats import WRITERS
+from multibox.detections import Detections
 from multibox.labelling.answers import Answer, Answers
 from multibox.labelling.folder import DraftFolder
 from multibox.labelling.judging import judge

@@ -6,9 +6,8 @@ from fontTools.fontBuilder import FontBuilder
 from fontTools.pens.ttGlyphPen import TTGlyphPen
 from PIL import Image, ImageColor
 
-from multibox.report import fonts
-from multibox.report.drawing import class_colour, draw_boxes
-from multibox.report.label_placing import LabelPlacer
+from multibox.media.drawing import class_colour, draw_boxes, fonts
+from multibox.media.drawing.labels import LabelPlacer
 
 
 @pytest.fixture

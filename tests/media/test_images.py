@@ -13,8 +13,8 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from multibox import Detector, MultiboxError
 from multibox.media.images import read_header, read_picture, turn_boxes, upright_rgb
-from multibox.media.resize import stretch
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.media.images.resize import stretch
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 PHOTO = Image.open(SAMPLE_PHOTO).crop((0, 0, 480, 400))
 
@@ -310,7 +310,7 @@ from PIL import Image
 warnings.simplefilter("error", Image.DecompressionBombWarning)
 before = list(warnings.filters), Image.MAX_IMAGE_PIXELS
 from multibox.media.images import read_header, read_picture
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
 
 assert read_header(Path("large.png")).size == (10_000, 10_000)
 pixels = np.asarray(read_picture(sys.argv[1]).image)
@@ -327,7 +327,7 @@ if "fork" in multiprocessing.get_all_start_methods():
 
 OVERREAD = """
 import ctypes, mmap, numpy as np
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
 
 size, page = 375 * 500 * 3, mmap.PAGESIZE
 end = -(-size // page) * page

@@ -14,9 +14,10 @@ from helpers import film
 from PIL import Image
 
 from multibox import MultiboxError
-from multibox.media import video, video_input
+from multibox.media import video
 from multibox.media.video import VideoReader
-from multibox.media.video_input import plays_as_it_arrives
+from multibox.media.video import input as video_input
+from multibox.media.video.input import plays_as_it_arrives
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ import pytest
 from multibox import MultiboxError
 from multibox.media import urls
 from multibox.media.images import is_picture_url, read_picture
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 PHOTO = SAMPLE_PHOTO.read_bytes()
 

@@ -13,7 +13,7 @@ from helpers import TINY_MODEL, film, python, write
 
 from multibox import Detector, MultiboxError, detect
 from multibox.media.video import VideoReader
-from multibox.media.video_writer import VideoWriter
+from multibox.media.video.writer import VideoWriter
 
 
 def facts(path):
@@ -291,7 +291,7 @@ import os, resource, signal, sys
 from pathlib import Path
 from multibox.core.errors import MultiboxError
 from multibox.media.video import VideoReader
-from multibox.media.video_writer import VideoWriter
+from multibox.media.video.writer import VideoWriter
 
 with VideoReader(Path("a.mp4")) as video:
     frames = list(video)

@@ -7,8 +7,7 @@ from msgspec.structs import replace
 
 import multibox
 from multibox.core.manifest import TrainingRecord
-from multibox.data.holdout import choose_holdout
-from multibox.data.splits import fingerprint
+from multibox.data.splits import choose_holdout, fingerprint
 from multibox.metrics import comparison
 from multibox.metrics.comparison import average_precisions, differences
 from multibox.metrics.voc import curves

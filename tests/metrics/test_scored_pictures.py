@@ -8,8 +8,8 @@ from helpers import TINY_MODEL, picture, shapes_dataset, write
 from msgspec.structs import replace
 
 import multibox
-from multibox.data.holdout import holdouts_of, with_validation
-from multibox.training.run_data import record_run_data
+from multibox.data.splits import holdouts_of, with_validation
+from multibox.training.run.folder import record_run_data
 from multibox.workflows.scoring import score_all
 
 MODEL = TINY_MODEL.with_suffix(".onnx")

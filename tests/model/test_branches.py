@@ -14,7 +14,7 @@ from multibox.model.branches import shrink
 from multibox.model.decoding import scored_boxes
 from multibox.model.files import describe, load_model
 from multibox.model.network import SSD
-from multibox.model.surgery import branches_of, narrowed, save_joined
+from multibox.model.weights.surgery import branches_of, narrowed, save_joined
 from multibox.training.objectives import OBJECTIVES
 
 

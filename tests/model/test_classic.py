@@ -6,8 +6,8 @@ import torch
 from multibox.model.designs import DESIGNS
 from multibox.model.files import load_model
 from multibox.model.network import SSD
-from multibox.training.initial_weights import initial_network
 from multibox.training.options import TrainOptions
+from multibox.training.setup.network import initial_network
 
 CLASSIC = DESIGNS["classic"]
 

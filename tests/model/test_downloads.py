@@ -21,8 +21,9 @@ from multibox import Detector, MultiboxError
 from multibox.backends.onnx.export import to_onnx
 from multibox.backends.onnx.session import open_session
 from multibox.backends.verify import probe
-from multibox.model import designs, downloads, locate
+from multibox.model import designs
 from multibox.model.files import describe, load_model, save_model
+from multibox.model.weights import downloads, locate
 
 bundle = runpy.run_path(Path(__file__).parents[2] / "tools" / "bundle.py")["bundle"]
 

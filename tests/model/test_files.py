@@ -15,8 +15,8 @@ from multibox.core.manifest import Manifest, from_metadata
 from multibox.model.designs import DESIGNS
 from multibox.model.files import describe, load_model, save_model
 from multibox.model.frozen import without_frozen_backbone
-from multibox.model.locate import ASSETS, SAMPLE_PHOTO
 from multibox.model.network import SSD
+from multibox.model.weights.locate import ASSETS, SAMPLE_PHOTO
 
 
 def test_a_model_survives_its_file():

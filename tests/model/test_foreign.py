@@ -13,13 +13,13 @@ from torchvision.models.detection.image_list import ImageList
 
 from multibox import Detector, MultiboxError
 from multibox.media.images import read_picture
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
 from multibox.model.designs import VOC_CLASSES
 from multibox.model.files import load_model
-from multibox.model.locate import SAMPLE_PHOTO
 from multibox.model.offsets import prior_corners
+from multibox.model.weights.locate import SAMPLE_PHOTO
+from multibox.training.batches.targets import Targets
 from multibox.training.objectives.multibox import loss as multibox_loss
-from multibox.training.targets import Targets
 
 NAMES = SSD300_VGG16_Weights.COCO_V1.meta["categories"]
 

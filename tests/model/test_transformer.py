@@ -9,8 +9,8 @@ from torch.nn import functional
 from multibox import MultiboxError
 from multibox.model.designs import CONVOLUTIONAL_BASE
 from multibox.model.network import SSD
-from multibox.training.initial_weights import design_and_source
 from multibox.training.options import TrainOptions
+from multibox.training.setup.network import design_and_source
 
 
 # The first has a class token with a position of its own, and the second a register token.

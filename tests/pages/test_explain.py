@@ -11,12 +11,12 @@ from playwright.sync_api import expect
 from torchvision.ops import batched_nms, box_convert, box_iou
 
 import multibox
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
 from multibox.model.decoding import scored_boxes
 from multibox.model.designs import DESIGNS, EXPLAINED_MODEL
 from multibox.model.files import Model, describe, load_model, save_model
-from multibox.model.locate import SAMPLE_PHOTO
 from multibox.model.network import SSD
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
 @pytest.fixture(scope="module")

@@ -12,8 +12,8 @@ from playwright.sync_api import expect
 
 import multibox
 from multibox.core.boxes import box_area, pairwise_intersection
-from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
+from multibox.detections import Detections
 from multibox.labelling.answers import Answers
 from multibox.metrics.scores import score
 from multibox.report.evaluation import write_evaluation

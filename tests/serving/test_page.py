@@ -9,7 +9,7 @@ from helpers import exif
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 from multibox.serving.access import Access
 
 DROP = """([name, bytes]) => {

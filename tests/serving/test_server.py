@@ -17,8 +17,8 @@ from helpers import exif
 from PIL import Image
 
 import multibox
-from multibox.core.detections import PaddedDetections
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.detections import PaddedDetections
+from multibox.model.weights.locate import SAMPLE_PHOTO
 from multibox.serving import server, uploads, workers
 from multibox.serving.access import Access
 

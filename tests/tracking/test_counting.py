@@ -5,8 +5,8 @@ import pytest
 from matplotlib.path import Path as Polygon
 
 from multibox import MultiboxError
-from multibox.inference.counting import Counting
-from multibox.inference.places import Zone
+from multibox.inference.tracking.counting import Counting
+from multibox.inference.tracking.places import Zone
 
 DOOR = (300, 100, 300, 300)
 SQUARE = [(200, 100), (400, 100), (400, 300), (200, 300)]

@@ -14,10 +14,9 @@ from PIL import Image
 
 import multibox
 from multibox.core.spec import Calibration
-from multibox.inference.counting import Counting
-from multibox.inference.track_gaps import fill_gaps
-from multibox.inference.tracking import Tracking, TrackScores
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.inference.tracking.counting import Counting
+from multibox.inference.tracking.tracker import Tracking, TrackScores, fill_gaps
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
 def tracked(results):

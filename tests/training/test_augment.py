@@ -4,9 +4,15 @@ from helpers import targets
 from msgspec.structs import replace
 from torchvision.ops import box_iou
 
-from multibox.training.augment import augment, crop, jitter_colour, mosaic, sample_patches, zoom_out
-from multibox.training.recipe import Augmentation
-from multibox.training.recipes import STRONG
+from multibox.training.batches.augment import (
+    augment,
+    crop,
+    jitter_colour,
+    mosaic,
+    sample_patches,
+    zoom_out,
+)
+from multibox.training.recipes import STRONG, Augmentation
 
 OBJECT = [0.2, 0.3, 0.7, 0.9]
 WHOLE = torch.tensor([[0.0, 0, 1, 1]])

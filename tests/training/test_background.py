@@ -11,8 +11,8 @@ from helpers import TINY_MODEL, picture, shapes_dataset, write
 
 import multibox
 from multibox import MultiboxError
+from multibox.training.batches.sampling import limit_background, shuffled_batches
 from multibox.training.learner import Learner
-from multibox.training.sampling import limit_background, shuffled_batches
 
 ARGUMENTS = ["-m", TINY_MODEL, "--epochs", 4, "--batch", 4]
 

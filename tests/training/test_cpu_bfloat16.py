@@ -1,7 +1,7 @@
 import torch
 from torch import nn
 
-from multibox.training.cpu_bfloat16 import guard_convolutions
+from multibox.training.cpu import guard_convolutions
 
 
 def test_only_depthwise_layers_leave_bfloat16_and_the_weights_keep_their_names():

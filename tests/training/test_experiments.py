@@ -13,9 +13,9 @@ import multibox
 from multibox import DESIGNS, MultiboxError
 from multibox.model.network import SSD, Predictions
 from multibox.model.priors import box_shapes
-from multibox.training.initial_weights import carry_over
 from multibox.training.objectives import task_aligned
 from multibox.training.objectives.multibox import loss
+from multibox.training.setup.network import carry_over
 
 CLASSIC = DESIGNS["classic"]
 

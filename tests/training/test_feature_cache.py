@@ -15,15 +15,15 @@ from safetensors.torch import load_file
 
 import multibox
 from multibox.media.images import read_picture
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
 from multibox.model.files import describe, save_model
 from multibox.model.frozen import BACKBONE, FrozenLayers
-from multibox.training import feeds, recipes
-from multibox.training.feature_cache import FeatureCache
+from multibox.training import recipes
+from multibox.training.batches import feeds
+from multibox.training.batches.feature_cache import FeatureCache, View, plan_views
 from multibox.training.learner import Learner
 from multibox.training.optimizers import build_optimizers
-from multibox.training.recipe import Augmentation
-from multibox.training.views import View, plan_views
+from multibox.training.recipes import Augmentation
 
 RECIPE = recipes.base(recipes.Job(8, True, 1, True))
 SHORT = {"epochs": 6, "batch": 4, "size": (160, 96), "device": "cpu"}

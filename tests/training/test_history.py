@@ -7,9 +7,9 @@ import torch
 from helpers import log_of, shapes_dataset
 
 import multibox
-from multibox.training.history import LogRow, mean_losses
 from multibox.training.learner import Learner
 from multibox.training.loop import Loop
+from multibox.training.run.state import LogRow, mean_losses
 
 
 @pytest.mark.parametrize(

@@ -11,17 +11,16 @@ from multibox import load_dataset
 from multibox.model.designs import DESIGNS
 from multibox.model.files import load_model
 from multibox.model.network import SSD
-from multibox.training.build import start_run
+from multibox.training.batches.loader import Loader
+from multibox.training.cpu import freeze
 from multibox.training.distributed import World
-from multibox.training.freezing import freeze
-from multibox.training.initial_weights import carry_over
-from multibox.training.input_size import choose_size
 from multibox.training.learner import Learner
-from multibox.training.loader import Loader
 from multibox.training.optimizers import Muon, build_optimizers, orthogonalise
 from multibox.training.options import TrainOptions
 from multibox.training.recipes import STRONG, choose_recipe
-from multibox.training.run_folder import RunFolder
+from multibox.training.run.folder import RunFolder
+from multibox.training.setup.build import start_run
+from multibox.training.setup.network import carry_over, choose_size
 
 CPU = torch.device("cpu")
 
@@ -113,7 +112,7 @@ def test_mixed_precision_learns_as_float32_does(shapes, precision):
 
 
 def test_the_cache_is_bounded_and_changes_nothing(shapes, monkeypatch):
-    from multibox.training import loader
+    from multibox.training.batches import loader
 
     samples, reads = load_dataset(shapes).splits["val"], []
     read = loader.read_picture

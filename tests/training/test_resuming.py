@@ -10,8 +10,7 @@ from PIL import Image
 import multibox
 from multibox import MultiboxError
 from multibox.training.learner import Learner
-from multibox.training.run_data import load_run_data
-from multibox.training.run_folder import claim_run_folder
+from multibox.training.run.folder import claim_run_folder, load_run_data
 from multibox.training.validation import Validator
 
 ARGUMENTS = ["-m", TINY_MODEL, "--epochs", 12, "--batch", 4, "--rate", 1e-5, "--size", "96x64"]
@@ -99,7 +98,7 @@ def test_pictures_that_are_damaged_during_a_run_are_left_out(cli, data, monkeypa
         for name in ("train/train1.png", "val/val1.png"):
             write(data / "images" / name, "")
 
-    monkeypatch.setattr("multibox.training.loader.PICTURES_AHEAD", 1)
+    monkeypatch.setattr("multibox.training.batches.loader.PICTURES_AHEAD", 1)
     at_step(monkeypatch, 1, damage)
     code, _, err = cli("train", data, *ARGUMENTS, "--cache-gb", 0)
     assert code == 0 and err.count("train1.png") == err.count("val1.png") == 1

@@ -25,9 +25,10 @@ from safetensors.torch import load_file
 
 import multibox
 from multibox.model.files import Model, load_model, read_tensors, save_model
-from multibox.training import loader, loop
-from multibox.training.checkpoint import RunState
+from multibox.training import loop
+from multibox.training.batches import loader
 from multibox.training.learner import Learner
+from multibox.training.run.state import RunState
 
 QUICK = {"size": 64, "device": "cpu"}
 
@@ -306,7 +307,7 @@ def test_resuming_chooses_the_precision_for_the_new_device(tiny, monkeypatch, no
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("multibox.training.recipes.choose_precision", lambda *_: "float16")
+        patch.setattr("multibox.training.distributed.World.precision", lambda *_: "float16")
         patch.setattr(Learner, "step", stop)
         with pytest.raises(KeyboardInterrupt):
             multibox.train(tiny, TINY_MODEL, epochs=1, **QUICK)

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from helpers import sample
 
-from multibox.training.sampling import repeat_factors, shuffled_batches
+from multibox.training.batches.sampling import repeat_factors, shuffled_batches
 
 
 def test_batches_cover_each_epoch_and_resume_anywhere():

@@ -6,9 +6,8 @@ import pytest
 from helpers import TINY_MODEL, picture, shapes_dataset, voc_xml, write
 
 import multibox
-from multibox.report.next_steps import detect_command
-from multibox.report.verdict import Trend, Verdict, judge_run
-from multibox.training.history import LogRow
+from multibox.report.advice import Trend, Verdict, detect_command, judge_run
+from multibox.training.run.state import LogRow
 
 EPOCHS = np.arange(1, 21)
 FALLING = 1 / EPOCHS

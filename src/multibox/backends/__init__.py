@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from multibox.core.errors import MultiboxError, needs_train_extra
 from multibox.core.files import StrPath
-from multibox.model.locate import BUNDLED_INT8
+from multibox.model.weights.locate import BUNDLED_INT8
 
 if TYPE_CHECKING:
     from multibox.backends.base import Exporter, Runtime

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 from multibox.core.boxes import Floats, Pixels
-from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import MultiboxError
 from multibox.core.manifest import Manifest
 from multibox.core.spec import Size
+from multibox.detections import Array, PaddedDetections
 
 if TYPE_CHECKING:
     from multibox.model.files import Model

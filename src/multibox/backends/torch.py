@@ -7,10 +7,10 @@ import torch
 from msgspec.structs import replace
 
 from multibox.core.boxes import Floats, Pixels
-from multibox.core.detections import Array, PaddedDetections
 from multibox.core.files import StrPath
 from multibox.core.spec import Size
 from multibox.core.threads import cores
+from multibox.detections import Array, PaddedDetections
 from multibox.model.decoding import scored_boxes
 from multibox.model.devices import pick_device
 from multibox.model.files import Model, load_model

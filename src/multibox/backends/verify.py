@@ -11,15 +11,15 @@ import torch
 from msgspec.structs import replace
 
 from multibox.core.boxes import Bools, Floats, Pixels
-from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import NMSSpec, Size
+from multibox.detections import Array, PaddedDetections
 from multibox.media.images import read_picture
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
 from multibox.model.decoding import scored_boxes
-from multibox.model.locate import SAMPLE_PHOTO
 from multibox.model.network import SSD
 from multibox.model.nms import non_max_suppression
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 TOLERANCE, HALF_TOLERANCE = 2e-3, 3e-2
 """On scores and on corners, which both run from 0 to 1."""

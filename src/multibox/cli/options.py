@@ -9,7 +9,7 @@ from typer import Argument, Option
 from multibox.backends import BACKENDS
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
-from multibox.model.locate import NAMES
+from multibox.model.weights.locate import NAMES
 
 MODEL_HELP = f"A run folder, a model file, or a name: {', '.join(NAMES)}."
 

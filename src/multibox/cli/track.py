@@ -22,7 +22,7 @@ from multibox.core.progress import log
 from multibox.model.designs import DEFAULT_MODEL
 
 if TYPE_CHECKING:
-    from multibox.inference.counts import Totals
+    from multibox.inference.tracking.totals import Totals
 
 
 def track(

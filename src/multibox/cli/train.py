@@ -85,7 +85,7 @@ def train(
       multibox train cells --resume
     """
     _keep_idle_threads_from_spinning()
-    from multibox.report.next_steps import detect_command
+    from multibox.report.advice import detect_command
 
     dataset = multibox.load_dataset(data, images, format=format)
     run = multibox.train(

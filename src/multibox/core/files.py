@@ -9,6 +9,8 @@ from itertools import count, takewhile
 from pathlib import Path
 from typing import Any
 
+import platformdirs
+
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.progress import log
 
@@ -172,3 +174,8 @@ def spreadsheet_text(text: str) -> str:
 def from_spreadsheet_text(cell: str) -> str:
     """The inverse of `spreadsheet_text`."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
+
+
+def cache_folder(name: str) -> Path:
+    """A folder under `MULTIBOX_CACHE`, or else under the user's cache folder."""
+    return Path(os.environ.get("MULTIBOX_CACHE") or platformdirs.user_cache_dir("multibox"), name)

@@ -8,7 +8,6 @@ from itertools import product
 import numpy as np
 
 from multibox.core.boxes import Floats, Ints, pairwise_iou
-from multibox.core.detections import Detections
 
 
 class BoxGrid:
@@ -65,14 +64,6 @@ def greedy_nms(
             rivals = rivals[waiting[rivals]]
             waiting[rivals[pairwise_iou(xyxy[row : row + 1], xyxy[rivals])[0] > iou]] = False
     return np.array(kept, np.int64)
-
-
-def suppress(
-    found: Detections, iou: float, *, across_classes: bool, cell: float = math.inf
-) -> Detections:
-    """`greedy_nms` of finished detections."""
-    groups = None if across_classes else found.class_id
-    return found[greedy_nms(found.xyxy, found.confidence, iou, groups, cell=cell)]
 
 
 def kept_by_nms(

@@ -19,8 +19,8 @@ from multibox.core.progress import track
 from multibox.core.spec import MAX_SIDE, Size
 from multibox.core.threads import cores, map_ahead
 from multibox.data.dataset import BROKEN, Dataset, Problem, Sample, by_kind, unreadable
-from multibox.data.grouping import LEAK
-from multibox.data.holdout import with_validation
+from multibox.data.reading.grouping import LEAK
+from multibox.data.splits import with_validation
 from multibox.media.images import read_picture
 
 TINY = 12

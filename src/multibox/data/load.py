@@ -7,15 +7,20 @@ from pathlib import Path
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.memory import without_collection
-from multibox.data.archive import unpacked
 from multibox.data.dataset import Dataset, Problem
 from multibox.data.formats import FORMATS
-from multibox.data.grouping import group
-from multibox.data.inventory import Inventory
-from multibox.data.joining import join_datasets
-from multibox.data.labels import Labels
-from multibox.data.reading import add_background, means_whole_folder, read_labels, report_leftovers
-from multibox.data.repair import build_samples, measure, merge_classes, report_deep
+from multibox.data.join import join_datasets
+from multibox.data.reading.archive import unpacked
+from multibox.data.reading.grouping import group
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import Labels
+from multibox.data.reading.repair import build_samples, measure, merge_classes, report_deep
+from multibox.data.reading.selection import (
+    add_background,
+    means_whole_folder,
+    read_labels,
+    report_leftovers,
+)
 
 Data = Dataset | StrPath | Sequence[Dataset | StrPath]
 

@@ -13,19 +13,19 @@ from multibox.backends import open_runtime
 from multibox.backends.base import Runtime, runtime_for
 from multibox.core.boxes import Floats, Pixels
 from multibox.core.class_names import require_class_ids
-from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
-from multibox.core.nms import kept_by_nms, suppress
+from multibox.core.nms import kept_by_nms
 from multibox.core.spec import Size, checked_size
 from multibox.core.threads import batched, cores, map_ahead
 from multibox.core.thresholds import Score, Thresholds
-from multibox.inference.pictures import PictureLike, is_batch, to_pixels
+from multibox.detections import Detections, suppress
 from multibox.inference.result import Result
 from multibox.inference.sources import Source, find_sources
 from multibox.inference.streaming import stream_results
 from multibox.inference.tiling import merge_tiles, tile_windows
-from multibox.media.resize import stretch
+from multibox.media.images.pixels import PictureLike, is_batch, to_pixels
+from multibox.media.images.resize import stretch
 from multibox.model.designs import DEFAULT_MODEL
 
 TILE_ZOOM = 1.5

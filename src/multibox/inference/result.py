@@ -7,11 +7,11 @@ from typing import Any
 from PIL import Image
 
 from multibox.core.boxes import Floats
-from multibox.core.detections import Detections
 from multibox.core.spec import Size
-from multibox.inference.counts import Counts
+from multibox.detections import Detections
 from multibox.inference.sources import Source
-from multibox.media.hiding import hide
+from multibox.inference.tracking.totals import Counts
+from multibox.media.drawing.hiding import hide
 from multibox.media.images import read_picture
 from multibox.media.video import Frame
 

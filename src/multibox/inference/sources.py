@@ -15,7 +15,7 @@ from multibox.core.progress import log
 from multibox.media.images import PICTURE_SUFFIXES, is_picture, is_picture_url
 from multibox.media.urls import without_secrets
 from multibox.media.video import VIDEO_SUFFIXES, is_camera_or_url
-from multibox.media.video_input import holds_video
+from multibox.media.video.input import holds_video
 
 OnError = Callable[[MultiboxError], None]
 _COMPANIONS = frozenset(

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from multibox.core.boxes import Bools, Floats, Ints, box_area, pairwise_intersection
-from multibox.core.detections import Detections
-from multibox.core.nms import BoxGrid, suppress
+from multibox.core.nms import BoxGrid
 from multibox.core.spec import Size
+from multibox.detections import Detections, suppress
 
 OVERLAP = 0.25
 EDGE = 0.02

@@ -5,7 +5,7 @@ import timeit
 from collections.abc import Iterable, Sequence
 
 from multibox.inference.detector import Detector
-from multibox.inference.pictures import PictureLike
+from multibox.media.images.pixels import PictureLike
 
 TIMED_PICTURES = 10
 TRIES = 3

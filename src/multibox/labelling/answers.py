@@ -10,12 +10,11 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
-from multibox.core.cache import cache_folder
-from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError, needs_extra
-from multibox.core.files import walk, write_atomically
+from multibox.core.files import cache_folder, walk, write_atomically
 from multibox.core.progress import log
 from multibox.core.spec import Size
+from multibox.detections import Detections
 from multibox.labelling import DEFAULT_LABELLER
 from multibox.media.images import Picture
 

@@ -18,7 +18,7 @@ from multibox.core.files import DRAFT_RECORD, is_free, walk, write_atomically
 from multibox.data.convert import copy_pictures, writer_for
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.formats import FORMATS
-from multibox.data.labels import UNSURE
+from multibox.data.reading.labels import UNSURE
 from multibox.labelling import DEFAULT_FORMAT
 from multibox.labelling.answers import digest_of
 from multibox.labelling.draft import PAGE

@@ -8,10 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from multibox.core.boxes import box_area, pairwise_intersection
-from multibox.core.detections import Detections
-from multibox.core.nms import suppress
 from multibox.core.spec import Size
 from multibox.data.dataset import Sample
+from multibox.detections import Detections, suppress
 from multibox.labelling.answers import Answer
 
 NMS_IOU = 0.5

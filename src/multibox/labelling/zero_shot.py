@@ -8,8 +8,8 @@ import numpy as np
 import torch
 import transformers
 
-from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError, first_line
+from multibox.detections import Detections
 from multibox.media.images import Picture
 from multibox.model.devices import pick_device
 

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from multibox.core.boxes import Bools, Floats
-from multibox.core.detections import Detections
 from multibox.core.spec import Calibration
 from multibox.data.dataset import Sample
+from multibox.detections import Detections
 from multibox.metrics.voc import IGNORED, judge
 
 BINS = 10

@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from multibox.core.boxes import Bools, Floats
-from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
 from multibox.data.formats.coco import image_ids
+from multibox.detections import Detections
 from multibox.metrics.voc import Curve, overlaps, share_in_crowd
 
 IOUS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)

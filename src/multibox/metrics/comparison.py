@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multibox.core.boxes import Bools, Floats, Ints
-from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
+from multibox.detections import Detections
 from multibox.metrics.scores import Scores
 from multibox.metrics.voc import counted, ranked_by_class
 

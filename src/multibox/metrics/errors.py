@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from multibox.core.boxes import Bools, Ints
-from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
+from multibox.detections import Detections
 from multibox.metrics.voc import IGNORED, MATCH_IOU, counted, judge, overlaps
 
 NEAR_IOU = 0.1

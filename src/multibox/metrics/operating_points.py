@@ -8,10 +8,10 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from multibox.core.boxes import Floats
-from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.thresholds import score_option
 from multibox.data.dataset import Sample
+from multibox.detections import Detections
 from multibox.metrics.voc import Curve
 
 STEPS = 1000

@@ -10,16 +10,16 @@ from typing import NamedTuple
 import numpy as np
 
 from multibox.core.class_names import class_ids_in
-from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.files import parse_json
 from multibox.core.progress import log
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.formats.coco import SIGNATURES, id_key
-from multibox.data.labels import Box, Record, class_name, from_corner
-from multibox.data.pairing import PictureIndex
-from multibox.data.reading import read_predictions
-from multibox.data.text import read_text
+from multibox.data.reading.labels import Box, Record, class_name, from_corner
+from multibox.data.reading.pairing import PictureIndex
+from multibox.data.reading.selection import read_predictions
+from multibox.data.reading.text import read_text
+from multibox.detections import Detections
 from multibox.metrics.scores import in_classes
 from multibox.metrics.voc import MATCH_IOU, overlaps
 

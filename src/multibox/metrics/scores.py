@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from multibox.core.class_names import class_ids_in
-from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
+from multibox.detections import Detections
 from multibox.metrics.calibration import calibration_error, outcomes
 from multibox.metrics.coco import coco_precision
 from multibox.metrics.operating_points import CalledEmpty, OperatingPoints, Target

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from multibox.core.boxes import Bools, Floats, box_area, pairwise_intersection, pairwise_iou
-from multibox.core.detections import Detection, Detections
 from multibox.core.nms import greedy_nms
 from multibox.data.dataset import Sample
+from multibox.detections import Detection, Detections
 from multibox.metrics.errors import NEAR_IOU
 from multibox.metrics.voc import MATCH_IOU
 

@@ -7,8 +7,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from multibox.core.boxes import Bools, Floats, Ints, box_area, pairwise_intersection, pairwise_iou
-from multibox.core.detections import Detections
 from multibox.data.dataset import Sample
+from multibox.detections import Detections
 
 MATCH_IOU = 0.5
 FALSE, IGNORED = -1, -2

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from multibox.core.errors import MultiboxError, first_line
-from multibox.model.downloads import DOWNLOADS, backbone_file
+from multibox.model.weights.downloads import DOWNLOADS, backbone_file
 
 Triple = tuple[float, float, float]
 

@@ -21,12 +21,11 @@ from multibox.core.manifest import (
 from multibox.core.progress import log
 from multibox.core.spec import Size
 from multibox.model.branches import BranchedSSD
-from multibox.model.downloads import borrowed_backbone
 from multibox.model.frozen import BACKBONE, without_frozen_backbone
-from multibox.model.importers import import_checkpoint
-from multibox.model.importers.torchvision import fetch_torchvision
-from multibox.model.locate import BUNDLED_INT8, TORCHVISION, locate
 from multibox.model.network import SSD
+from multibox.model.weights.downloads import borrowed_backbone
+from multibox.model.weights.importers import fetch_torchvision, import_checkpoint
+from multibox.model.weights.locate import BUNDLED_INT8, TORCHVISION, locate
 
 T = TypeVar("T", bound=Stored)
 

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 from torchvision.ops import batched_nms
 
-from multibox.core.detections import PaddedDetections
 from multibox.core.spec import NMSSpec
+from multibox.detections import PaddedDetections
 
 GROWTH = 8
 """NMS first tries this many candidates for each box that it may keep, then this many times more."""

@@ -7,7 +7,7 @@ Every function broadcasts over leading dimensions.
 import torch
 from torch import Tensor
 
-from multibox.model.overlap import corners
+from multibox.model.boxes import corners
 from multibox.model.priors import CENTRE, SIZE, VARIANCES
 
 MAX_LOG_GROWTH = 8.0

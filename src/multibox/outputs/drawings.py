@@ -3,15 +3,14 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw
 
-from multibox.core.detections import Detections
-from multibox.inference.pictures import PictureLike, to_pixels
 from multibox.inference.result import Result
-from multibox.media.video_writer import VideoWriter
+from multibox.inference.tracking.places import Point
+from multibox.inference.tracking.totals import Counts
+from multibox.media.drawing import pen_sizes, tag_image
+from multibox.media.video.writer import VideoWriter
 from multibox.outputs.base import Sink, picture_name
-from multibox.report.counts_drawing import draw_counts
-from multibox.report.drawing import draw
 
 
 class Drawings(Sink):
@@ -23,7 +22,7 @@ class Drawings(Sink):
     def add(self, result: Result) -> None:
         """Save the picture, or add the frame to its video."""
         folder, name = self.job.folder, result.source.name
-        drawing = draw(result.image, result.detections)
+        drawing = result.detections.draw_on(result.image)
         if result.counts:
             draw_counts(drawing, result.counts)
         if result.frame is None or result.frame.video.pages:
@@ -43,6 +42,21 @@ class Drawings(Sink):
             writer.close()
 
 
-def draw_on_copy(picture: PictureLike, found: Detections) -> Image.Image:
-    """The picture, upright and with its boxes. The original stays as it is."""
-    return draw(Image.fromarray(to_pixels(picture)[0]), found)
+def draw_counts(image: Image.Image, counts: Counts) -> Image.Image:
+    """On the image itself, in white with a dark edge, which no box has."""
+    (width, letters), pen = pen_sizes(image), ImageDraw.Draw(image)
+    places: list[tuple[list[Point], str]] = []
+    for line in counts.lines:
+        text = ", ".join(f"{count} {way}" for way, count in counts.crossings[line.name].items())
+        places.append((line.points, f"{line.name}: {text}"))
+    for zone in counts.zones:
+        text = f"{zone.name}: {counts.occupancy[zone.name]} inside"
+        places.append(([*zone.points, zone.points[0]], text))
+    for points, _ in places:
+        pen.line(points, "black", width + 2, "curve")
+        pen.line(points, "white", width, "curve")
+    for points, text in places:
+        tag, (x, y) = tag_image(text, "", "white", letters), min(points, key=lambda p: p[::-1])
+        left, top = min(x, image.width - tag.width), min(y, image.height - tag.height)
+        image.paste(tag, (round(max(left, 0)), round(max(top, 0))))
+    return image

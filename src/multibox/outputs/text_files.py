@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import asdict
 
 from multibox.core.files import spreadsheet_text
-from multibox.inference.counts import Event, Totals
 from multibox.inference.result import Result
+from multibox.inference.tracking.totals import Event, Totals
 from multibox.outputs.base import Job, Sink
 
 BOX_COLUMNS = (

@@ -11,10 +11,10 @@ import numpy as np
 
 from multibox.core.boxes import Ints
 from multibox.core.class_names import class_ids_in
-from multibox.core.detections import Detections
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.data.dataset import Dataset, Sample, by_kind
+from multibox.detections import Detections
 from multibox.metrics.comparison import DRAWS, FEWEST_PICTURES, Comparison
 from multibox.metrics.errors import KINDS, MISNAMED, MISSED, RIGHT, Review, confusion_matrix, review
 from multibox.metrics.scores import RULES, Scores

@@ -11,9 +11,9 @@ from PIL import Image
 
 from multibox.core.boxes import Floats, Pixels
 from multibox.data.dataset import Sample
+from multibox.media.drawing import class_colour
 from multibox.model.files import Model
 from multibox.model.priors import box_shapes, cell_step
-from multibox.report.drawing import class_colour
 from multibox.report.evaluation import short_name
 from multibox.report.pages import encoded, marks, write_page
 from multibox.report.walkthrough import Forward, Lesson

@@ -13,8 +13,8 @@ from multibox.core.boxes import Floats
 from multibox.core.errors import MultiboxError, shell_words
 from multibox.core.files import write_atomically
 from multibox.core.spec import Size
+from multibox.media.drawing import class_colour
 from multibox.media.images import read_picture
-from multibox.report.drawing import class_colour
 
 THUMBNAIL = (560, 560)
 MOST_BOXES = 1000

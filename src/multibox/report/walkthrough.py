@@ -12,19 +12,19 @@ from multibox.core.boxes import Floats, Pixels
 from multibox.core.progress import log
 from multibox.core.spec import ModelSpec
 from multibox.data.dataset import Sample
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
+from multibox.model.boxes import iou
 from multibox.model.decoding import class_scores, scored_boxes
 from multibox.model.files import Model
 from multibox.model.network import SSD, Predictions
 from multibox.model.nms import candidates, non_max_suppression
 from multibox.model.offsets import prior_corners
-from multibox.model.overlap import iou
-from multibox.model.surgery import branches_of
+from multibox.model.weights.surgery import branches_of
+from multibox.training.batches.augment import Example, augmented_examples
+from multibox.training.batches.targets import pad_targets
 from multibox.training.objectives import OBJECTIVES, usual_objective
 from multibox.training.objectives.multibox import mine_hard_negatives
-from multibox.training.preview import Example, augmented_examples
-from multibox.training.recipe import MATCH_IOU, NEGATIVES, Augmentation, Recipe
-from multibox.training.targets import pad_targets
+from multibox.training.recipes import MATCH_IOU, NEGATIVES, Augmentation, Recipe
 
 CANDIDATES_SHOWN = 3000
 CLASSES_SHOWN = 3

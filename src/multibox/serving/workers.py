@@ -12,9 +12,9 @@ from typing import NamedTuple
 from starlette.exceptions import HTTPException
 
 from multibox.backends.base import ModelError
-from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
+from multibox.detections import Detections
 from multibox.inference.detector import Detector, Prepared
 from multibox.media.images import TooManyPixelsError, read_header, read_picture
 from multibox.serving.uploads import UNNAMED

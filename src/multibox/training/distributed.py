@@ -14,6 +14,7 @@ from torch.backends import cudnn
 from multibox.core.errors import MultiboxError
 from multibox.core.progress import log
 from multibox.core.threads import available_cores, cores
+from multibox.training.recipes import Precision
 
 T = TypeVar("T")
 
@@ -46,6 +47,14 @@ class World:
     def local_size(self) -> int:
         """How many of the processes are on this machine."""
         return int(os.environ.get("LOCAL_WORLD_SIZE", self.size)) if self.size > 1 else 1
+
+    def precision(self, cpu_bfloat16: bool) -> Precision:
+        """The fastest precision of the device, given whether a CPU's bfloat16 suits the network."""
+        if self.device.type == "cuda":
+            native = torch.cuda.is_bf16_supported(including_emulation=False)
+            return "bfloat16" if native else "float16"
+        native = self.device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+        return "bfloat16" if cpu_bfloat16 and native else "float32"
 
     def shard(self, items: Sequence[T]) -> Sequence[T]:
         """This process's part. The parts do not overlap, and nothing is repeated to even them."""

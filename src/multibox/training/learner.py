@@ -10,14 +10,13 @@ from torch import Tensor
 from multibox.core.spec import Size
 from multibox.model.frozen import LearnedLayers, frozen_backbone, without_frozen_backbone
 from multibox.model.network import SSD
-from multibox.training.augment import augment
-from multibox.training.cpu_bfloat16 import guard_convolutions
+from multibox.training.batches.augment import augment
+from multibox.training.batches.targets import Targets, to_device
+from multibox.training.cpu import freeze, guard_convolutions
 from multibox.training.distributed import World
-from multibox.training.freezing import freeze
 from multibox.training.objectives import OBJECTIVES
 from multibox.training.optimizers import build_optimizers
-from multibox.training.recipe import Recipe
-from multibox.training.targets import Targets, to_device
+from multibox.training.recipes import Recipe
 
 
 class Learner:

@@ -14,14 +14,13 @@ from multibox.core.progress import log, progress_bar
 from multibox.data.dataset import Dataset
 from multibox.model.files import Model, read_tensors, write_tensors
 from multibox.model.network import SSD
-from multibox.model.surgery import first_branch, kept_weights, save_joined
-from multibox.training.checkpoint import RunState
-from multibox.training.feature_cache import FeatureCache
-from multibox.training.feeds import FeatureFeed, PictureFeed
-from multibox.training.history import LogRow, mean_losses, write_log
+from multibox.model.weights.surgery import first_branch, kept_weights, save_joined
+from multibox.training.batches.feature_cache import FeatureCache
+from multibox.training.batches.feeds import FeatureFeed, PictureFeed
 from multibox.training.learner import Learner
 from multibox.training.options import Callback
-from multibox.training.run_folder import RunFolder
+from multibox.training.run.folder import RunFolder
+from multibox.training.run.state import LogRow, RunState, mean_losses, write_log
 from multibox.training.validation import Validation, Validator
 
 INVENTORY = "inventory"

@@ -9,7 +9,7 @@ from torch.optim import SGD, AdamW, Optimizer
 
 from multibox.model.frozen import BACKBONE
 from multibox.model.network import SSD
-from multibox.training.recipe import Recipe
+from multibox.training.recipes import Recipe
 
 
 class Muon(Optimizer):

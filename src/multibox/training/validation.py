@@ -8,12 +8,12 @@ import msgspec
 import torch
 
 from multibox.backends.torch import TorchRuntime
-from multibox.core.detections import Detections, PaddedDetections
 from multibox.core.errors import MultiboxError
 from multibox.core.manifest import TrainingRecord
 from multibox.core.spec import ModelSpec
 from multibox.core.threads import batched
 from multibox.data.dataset import Sample
+from multibox.detections import Detections, PaddedDetections
 from multibox.metrics.calibration import fit_calibration, outcomes
 from multibox.metrics.voc import best_f1, curves, mean_average_precision
 from multibox.model.decoding import scored_boxes
@@ -21,10 +21,9 @@ from multibox.model.files import Model, describe
 from multibox.model.frozen import LearnedLayers
 from multibox.model.network import SSD
 from multibox.model.nms import non_max_suppression
+from multibox.training.batches.feature_cache import FeatureCache, View
+from multibox.training.batches.loader import Loader
 from multibox.training.distributed import World
-from multibox.training.feature_cache import FeatureCache
-from multibox.training.loader import Loader
-from multibox.training.views import View
 
 CPU_BATCH = 4
 

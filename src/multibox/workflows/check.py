@@ -13,11 +13,11 @@ from multibox.core.progress import log
 from multibox.core.spec import Size, checked_size
 from multibox.data.check import Check, check_dataset
 from multibox.data.dataset import Dataset
-from multibox.data.inventory import UNREADABLE_FOLDER
 from multibox.data.load import Data, as_dataset
+from multibox.data.reading.inventory import UNREADABLE_FOLDER
 from multibox.metrics.suspects import Suspect
 from multibox.model.designs import DEFAULT_MODEL, DESIGNS
-from multibox.model.locate import is_untrained_name
+from multibox.model.weights.locate import is_untrained_name
 from multibox.workflows.info import info
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from multibox.inference.hiding import (
 )
 from multibox.inference.result import Result, Stage
 from multibox.inference.sources import Source, find_sources
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 from multibox.outputs.base import Job
 from multibox.outputs.folder import OutputFolder
 from multibox.outputs.sinks import Outputs

@@ -14,11 +14,11 @@ from multibox.core.progress import log
 from multibox.core.spec import Size
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.load import as_dataset
-from multibox.data.pairing import PictureIndex
+from multibox.data.reading.pairing import PictureIndex
 from multibox.media.images import read_picture
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
 from multibox.model.designs import EXPLAINED_MODEL
-from multibox.model.locate import SAMPLE_PHOTO
+from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
 def explain(

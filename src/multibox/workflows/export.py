@@ -23,10 +23,10 @@ from multibox.data.splits import spread
 from multibox.inference.detector import Detector
 from multibox.inference.timing import TIMED_PICTURES, median_milliseconds
 from multibox.media.images import read_picture
-from multibox.media.resize import stretch
+from multibox.media.images.resize import stretch
 from multibox.metrics.comparison import differences
 from multibox.metrics.voc import curves, mean_average_precision
-from multibox.training.run_data import load_run_data, validation_names
+from multibox.training.run.folder import load_run_data, validation_names
 from multibox.workflows.scoring import detect_all, require_known_classes
 
 CALIBRATION_PICTURES = 256

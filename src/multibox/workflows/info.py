@@ -9,7 +9,7 @@ from multibox.core.errors import needs_train_extra
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest, from_metadata, open_safetensors
 from multibox.model.designs import DESIGNS
-from multibox.model.locate import ASSETS, TORCHVISION, is_untrained_name, locate
+from multibox.model.weights.locate import ASSETS, TORCHVISION, is_untrained_name, locate
 
 
 def info(model: StrPath) -> Manifest:
@@ -27,8 +27,8 @@ def info(model: StrPath) -> Manifest:
         return _stored(path)
     with needs_train_extra(f"Describing {model}"):
         from multibox.model.files import describe, load_model
-        from multibox.model.importers.torchvision import PUBLISHED_SPEC
         from multibox.model.network import SSD
+        from multibox.model.weights.importers import PUBLISHED_SPEC
     if path and path != Path(TORCHVISION):
         return load_model(model).manifest
     return describe(SSD(PUBLISHED_SPEC if path else DESIGNS[str(model)])).manifest

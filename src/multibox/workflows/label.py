@@ -11,7 +11,7 @@ from multibox.core.errors import MultiboxError, failure_of
 from multibox.core.files import StrPath, free_path
 from multibox.core.progress import console, log, progress_bar
 from multibox.core.thresholds import Score, Thresholds
-from multibox.data.repair import NOT_CLASSES
+from multibox.data.reading.repair import NOT_CLASSES
 from multibox.inference.sources import Source, find_sources
 from multibox.labelling import DEFAULT_LABELLER, DEFAULT_SCORE
 from multibox.labelling.answers import DECODED_FOR, LOWEST_SCORE, Answer, Answers, digest_of

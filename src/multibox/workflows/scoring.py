@@ -9,23 +9,29 @@ from typing import NamedTuple
 import msgspec
 
 from multibox.core.class_names import class_ids_in, require_class_ids
-from multibox.core.detections import Detections
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.progress import log, track
 from multibox.core.threads import cores, map_ahead
 from multibox.data.check import check_dataset, picture_digest, summarise
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.holdout import find_holdout, hold_back, holdout_names, with_same_holdout
 from multibox.data.load import load_dataset
-from multibox.data.splits import pick_split, role_of
-from multibox.data.text import read_json
+from multibox.data.reading.text import read_json
+from multibox.data.splits import (
+    find_holdout,
+    hold_back,
+    holdout_names,
+    pick_split,
+    role_of,
+    with_same_holdout,
+)
+from multibox.detections import Detections
 from multibox.inference.detector import Detector
 from multibox.metrics.operating_points import MIN_OBJECTS, Target
 from multibox.metrics.results_file import Results, read_results
 from multibox.metrics.scores import Scores, in_classes, score
 from multibox.metrics.voc import curves, mean_average_precision
-from multibox.training.run_data import FILE_NAME, RunData
+from multibox.training.run.folder import FILE_NAME, RunData
 
 
 class Scored(NamedTuple):

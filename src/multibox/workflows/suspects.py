@@ -10,11 +10,11 @@ import numpy as np
 
 from multibox.core.boxes import Floats, Pixels, window_around
 from multibox.core.class_names import class_ids_in
-from multibox.core.detections import Detections
 from multibox.core.files import spreadsheet_text, write_atomically
 from multibox.core.progress import track
 from multibox.core.spec import Calibration, ModelSpec
 from multibox.data.dataset import Dataset
+from multibox.detections import Detections
 from multibox.inference.detector import Detector
 from multibox.media.images import read_picture
 from multibox.metrics.scores import in_classes

@@ -7,14 +7,13 @@ from dataclasses import dataclass, field
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.progress import log
-from multibox.inference.counting import Counting
-from multibox.inference.counts import Totals
 from multibox.inference.detector import Detector
-from multibox.inference.places import Coordinates
 from multibox.inference.result import Result, Stage
 from multibox.inference.sources import Source, find_sources
-from multibox.inference.track_gaps import fill_gaps
-from multibox.inference.tracking import Tracking, TrackScores
+from multibox.inference.tracking.counting import Counting
+from multibox.inference.tracking.places import Coordinates
+from multibox.inference.tracking.totals import Totals
+from multibox.inference.tracking.tracker import Tracking, TrackScores, fill_gaps
 from multibox.workflows.detect import Summary, detect
 
 

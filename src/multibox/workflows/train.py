@@ -16,14 +16,12 @@ from multibox.data.load import Data, as_dataset
 from multibox.data.splits import spread
 from multibox.metrics.scores import score
 from multibox.model.designs import DEFAULT_MODEL
+from multibox.report.advice import BARELY_TRAINED, Trend, judge_run, next_steps
 from multibox.report.evaluation import evaluation_content
-from multibox.report.next_steps import next_steps
-from multibox.report.run import write_run_report
-from multibox.report.training import save_curves, save_samples
-from multibox.report.verdict import BARELY_TRAINED, Trend, judge_run
-from multibox.training.background import own_pictures
+from multibox.report.run import save_curves, save_samples, write_run_report
 from multibox.training.options import Callback, Init, TrainOptions
-from multibox.training.run_data import record_run_data
+from multibox.training.run.folder import record_run_data
+from multibox.training.setup.background import own_pictures
 from multibox.workflows.export import export
 
 if TYPE_CHECKING:
@@ -137,10 +135,10 @@ def train(
 def _run(dataset: Dataset, options: TrainOptions, callback: Callback | None, began: float) -> Path:
     with needs_train_extra("Training"):
         from multibox.model.devices import pick_device
-        from multibox.training.build import resume_run, start_run
         from multibox.training.distributed import join_world
-        from multibox.training.memory import explaining_out_of_memory
-        from multibox.training.run_folder import claim_run_folder
+        from multibox.training.run.folder import claim_run_folder
+        from multibox.training.setup.build import resume_run, start_run
+        from multibox.training.setup.memory import explaining_out_of_memory
 
     claim = claim_run_folder(options.out, dataset.name, options.resume)
     with ExitStack() as claimed:
@@ -166,7 +164,7 @@ def _run(dataset: Dataset, options: TrainOptions, callback: Callback | None, beg
 
 
 def _show_data(loop: "Loop") -> None:
-    from multibox.training.preview import augmented_examples
+    from multibox.training.batches.augment import augmented_examples
 
     dataset, state = loop.dataset, loop.state
     record_run_data(dataset, loop.run.path)

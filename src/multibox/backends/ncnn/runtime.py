@@ -10,13 +10,13 @@ import numpy as np
 
 from multibox.backends.base import ModelError
 from multibox.core.boxes import Floats, Pixels
-from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import MultiboxError, needs_extra
 from multibox.core.files import StrPath
 from multibox.core.manifest import METADATA_KEY, Manifest, from_metadata
 from multibox.core.memory import never_free
 from multibox.core.nms import kept_by_nms
 from multibox.core.threads import cores
+from multibox.detections import Array, PaddedDetections
 
 MAX_THREADS = 8
 PARAM, WEIGHTS, MANIFEST, CLASSES = "model.param", "model.bin", "multibox.json", "classes.txt"

@@ -15,11 +15,11 @@ from multibox.backends.onnx.nms import with_nms
 from multibox.backends.onnx.session import FREE_AXES, open_session
 from multibox.backends.verify import check_network, check_nms, probe
 from multibox.core.boxes import Pixels
-from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import first_line
 from multibox.core.manifest import Manifest, to_metadata
 from multibox.core.progress import log
 from multibox.core.thresholds import Thresholds
+from multibox.detections import Array, PaddedDetections
 from multibox.model.features import FrozenBackbone
 from multibox.model.files import Model
 from multibox.model.network import SSD

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 from multibox.backends.onnx.session import DENSE_OUTPUTS, FREE_AXES
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.spec import Clip, ModelSpec, PriorSpec, Size
+from multibox.model.boxes import corners
 from multibox.model.branches import branch_size
 from multibox.model.decoding import scored_boxes
 from multibox.model.network import SSD, size_of
-from multibox.model.overlap import corners
 from multibox.model.priors import box_shapes
 
 OPSET, IR_VERSION = 17, 8

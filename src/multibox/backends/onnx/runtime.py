@@ -19,14 +19,14 @@ from multibox.backends.onnx.session import (
     with_dense_outputs,
 )
 from multibox.core.boxes import Floats, Pixels
-from multibox.core.detections import Array, PaddedDetections
 from multibox.core.errors import MultiboxError, first_line, needs_train_extra
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.core.memory import never_free
 from multibox.core.spec import Size
-from multibox.model.downloads import borrowed_backbone
-from multibox.model.locate import locate
+from multibox.detections import Array, PaddedDetections
+from multibox.model.weights.downloads import borrowed_backbone
+from multibox.model.weights.locate import locate
 
 _RUNTIMES: "WeakSet[OnnxRuntime]" = WeakSet()
 

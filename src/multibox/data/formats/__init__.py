@@ -20,8 +20,8 @@ from multibox.data.formats import (
     yolo,
 )
 from multibox.data.formats.unsupported import UNSUPPORTED
-from multibox.data.inventory import Format
-from multibox.data.labels import UNSURE
+from multibox.data.reading.inventory import Format
+from multibox.data.reading.labels import UNSURE
 
 FORMATS = {
     "voc": Format("PASCAL VOC", voc.SIGNATURES, voc.read, per_picture=".xml"),

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Problem
-from multibox.data.inventory import Inventory
-from multibox.data.labels import NO_BOX, Box, Labels, Record, from_corner, number
-from multibox.data.text import read_text, table_rows
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import NO_BOX, Box, Labels, Record, from_corner, number
+from multibox.data.reading.text import read_text, table_rows
 
 SIGNATURES = {".csv": r"\A(?=.*\bobservationID\b).*\bmediaID\b"}
 BOX_COLUMNS = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")

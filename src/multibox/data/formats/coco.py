@@ -15,8 +15,8 @@ from msgspec import Raw, Struct
 from multibox.core.boxes import xyxy_to_xywh
 from multibox.core.errors import MultiboxError, first_line
 from multibox.data.dataset import BROKEN, Dataset, Problem, Sample
-from multibox.data.inventory import Inventory
-from multibox.data.labels import (
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import (
     Box,
     Corners,
     Labels,
@@ -27,8 +27,8 @@ from multibox.data.labels import (
     from_bbox,
     rotated,
 )
+from multibox.data.reading.text import json_key, read_text
 from multibox.data.splits import split_word
-from multibox.data.text import json_key, read_text
 
 _IMAGES = json_key("images", value=r"\[\s*+[{\]]")
 _ANNOTATIONS = rf"(?=.*?{json_key('annotations')}).*?{json_key('image_id')}"

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from multibox.data.inventory import Inventory
-from multibox.data.labels import Box, Labels, Record, around, class_name, floats, score_of
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import Box, Labels, Record, around, class_name, floats, score_of
+from multibox.data.reading.text import json_key, read_json
 from multibox.data.splits import split_word
-from multibox.data.text import json_key, read_json
 
 _BOX = json_key("coordinates", value=r'\{\s*+"(?:x|y|width|height)"')
 _NO_BOX = json_key("annotations?", value=r"\[\s*+\]")

@@ -11,8 +11,8 @@ from pathlib import Path
 from multibox.core.errors import MultiboxError
 from multibox.core.files import from_spreadsheet_text, spreadsheet_text
 from multibox.data.dataset import Dataset, Problem
-from multibox.data.inventory import FIRST_LOOK, Inventory
-from multibox.data.labels import (
+from multibox.data.reading.inventory import FIRST_LOOK, Inventory
+from multibox.data.reading.labels import (
     NO_BOX,
     NO_CLASS_LIST,
     ONLY_CLASS,
@@ -27,8 +27,7 @@ from multibox.data.labels import (
     number,
     score_of,
 )
-from multibox.data.splits import split_word
-from multibox.data.text import (
+from multibox.data.reading.text import (
     NUMBER,
     PICTURE_SUFFIX,
     Row,
@@ -37,6 +36,7 @@ from multibox.data.text import (
     short_number,
     table_rows,
 )
+from multibox.data.splits import split_word
 
 HEADERS = {
     "file": "filename file imagename imagepath imagefile filepath path image img imageid frame",

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Problem
-from multibox.data.inventory import Inventory
-from multibox.data.labels import (
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import (
     NO_AREA,
     Box,
     Corners,
@@ -24,8 +24,8 @@ from multibox.data.labels import (
     number,
     rotated,
 )
+from multibox.data.reading.text import Element, parse_xml
 from multibox.data.splits import split_word
-from multibox.data.text import Element, parse_xml
 
 SIGNATURES = {".xml": r"<annotations[\s>]"}
 NO_AREA_TYPES = {"tag", "points", "polyline", "skeleton", "cuboid"}

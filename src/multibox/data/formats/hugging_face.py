@@ -8,8 +8,8 @@ from typing import Any
 
 from multibox.core.errors import MultiboxError, first_line
 from multibox.data.dataset import BROKEN, Problem
-from multibox.data.inventory import Inventory
-from multibox.data.labels import (
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import (
     NO_CLASS_LIST,
     ONLY_CLASS,
     Box,
@@ -19,8 +19,8 @@ from multibox.data.labels import (
     flag,
     from_bbox,
 )
+from multibox.data.reading.text import json_key, read_text
 from multibox.data.splits import split_word
-from multibox.data.text import json_key, read_text
 
 SIGNATURES = {
     ".jsonl": rf"(?s)\A(?=.*?{json_key('file_name')}).*?{json_key('bbox', 'bboxes', 'boxes')}"

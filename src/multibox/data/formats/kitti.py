@@ -7,10 +7,10 @@ from functools import partial
 from pathlib import Path
 
 from multibox.data.dataset import BROKEN, Problem
-from multibox.data.inventory import Inventory
-from multibox.data.labels import Box, Labels, Record, number
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import Box, Labels, Record, number
+from multibox.data.reading.text import FIRST_LINE, NUMBER, read_text
 from multibox.data.splits import role_of
-from multibox.data.text import FIRST_LINE, NUMBER, read_text
 
 _VALUE = rf"{NUMBER}(?:,\d++)?"
 _ROW = rf"((?:[^\W\d]\S*+[ \t]++){{1,5}})((?:{_VALUE}[ \t]++){{13,14}}{_VALUE})[ \t]*+$"

@@ -14,8 +14,8 @@ from lxml.builder import E
 
 from multibox.core.boxes import xyxy_to_xywh
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.inventory import Inventory
-from multibox.data.labels import (
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import (
     ONLY_CLASS,
     UNSURE,
     Box,
@@ -27,8 +27,8 @@ from multibox.data.labels import (
     enclose,
     floats,
 )
+from multibox.data.reading.text import PICTURE_SUFFIX, json_key, read_json
 from multibox.data.splits import split_word
-from multibox.data.text import PICTURE_SUFFIX, json_key, read_json
 
 SIGNATURES = {".json": json_key("from_name", "original_width", "rectanglelabels", "polygonlabels")}
 Json = dict[str, Any]

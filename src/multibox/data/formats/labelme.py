@@ -7,8 +7,8 @@ from functools import partial
 from pathlib import Path
 
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.inventory import Inventory
-from multibox.data.labels import (
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import (
     NO_AREA,
     UNSURE,
     Box,
@@ -23,7 +23,7 @@ from multibox.data.labels import (
     join_groups,
     score_of,
 )
-from multibox.data.text import json_key, read_json
+from multibox.data.reading.text import json_key, read_json
 
 SIGNATURES = {".json": json_key("shapes", "imageData")}
 NO_AREA_TYPES = {"point", "points", "line", "linestrip"}

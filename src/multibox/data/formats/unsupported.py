@@ -1,7 +1,7 @@
 """Formats that are recognised only to be named, each with a way to convert it."""
 
-from multibox.data.inventory import Format
-from multibox.data.text import FIRST_LINE, NUMBER, PICTURE_SUFFIX, json_key
+from multibox.data.reading.inventory import Format
+from multibox.data.reading.text import FIRST_LINE, NUMBER, PICTURE_SUFFIX, json_key
 
 _AS_CSV = "Write them as a CSV file with the header"
 _CORNERS, _SIZES = "filename,class,xmin,ymin,xmax,ymax", "filename,class,xmin,ymin,width,height"

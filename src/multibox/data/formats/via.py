@@ -8,8 +8,8 @@ from typing import Any
 
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Problem
-from multibox.data.inventory import Inventory, suffix_of
-from multibox.data.labels import (
+from multibox.data.reading.inventory import Inventory, suffix_of
+from multibox.data.reading.labels import (
     NO_AREA,
     ONLY_CLASS,
     Box,
@@ -22,8 +22,8 @@ from multibox.data.labels import (
     floats,
     from_bbox,
 )
+from multibox.data.reading.text import json_key, read_json, read_text, table_rows
 from multibox.data.splits import split_word
-from multibox.data.text import json_key, read_json, read_text, table_rows
 
 SHAPE_COLUMN = "region_shape_attributes"
 SIGNATURES = {

@@ -12,8 +12,8 @@ from lxml.builder import E
 from multibox.core.boxes import Ints
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Dataset, Problem, Sample
-from multibox.data.inventory import Inventory
-from multibox.data.labels import (
+from multibox.data.reading.inventory import Inventory
+from multibox.data.reading.labels import (
     NO_BOX,
     Box,
     Corners,
@@ -26,7 +26,7 @@ from multibox.data.labels import (
     rotated,
     score_of,
 )
-from multibox.data.text import Element, parse_xml
+from multibox.data.reading.text import Element, parse_xml
 
 SIGNATURES = {".xml": r"<annotation[\s>/]"}
 CORNERS = ("xmin", "ymin", "xmax", "ymax")

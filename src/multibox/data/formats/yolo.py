@@ -11,10 +11,10 @@ import yaml
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import BROKEN, Dataset, Problem
 from multibox.data.formats import yolo_config
-from multibox.data.holdout import with_validation
-from multibox.data.inventory import Inventory, lying_under, suffix_of
-from multibox.data.labels import NO_CLASS_LIST, Box, Labels, Record, around, enclose, number
-from multibox.data.text import FIRST_LINE, NUMBER, read_text, short_number
+from multibox.data.reading.inventory import Inventory, lying_under, suffix_of
+from multibox.data.reading.labels import NO_CLASS_LIST, Box, Labels, Record, around, enclose, number
+from multibox.data.reading.text import FIRST_LINE, NUMBER, read_text, short_number
+from multibox.data.splits import with_validation
 
 SIGNATURES = {
     ".txt": rf"{FIRST_LINE}{NUMBER}(?:[ \t,;]++{NUMBER}){{4}}",

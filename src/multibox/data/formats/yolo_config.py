@@ -12,10 +12,10 @@ import yaml
 
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Problem
-from multibox.data.inventory import Inventory, suffix_of
-from multibox.data.labels import NO_CLASS_LIST, Labels
+from multibox.data.reading.inventory import Inventory, suffix_of
+from multibox.data.reading.labels import NO_CLASS_LIST, Labels
+from multibox.data.reading.text import read_text
 from multibox.data.splits import role_of, split_word
-from multibox.data.text import read_text
 
 SUFFIXES = (".yaml", ".yml")
 _KEY = r"""(?:^\W{0,3}|[{,] *+["'])%s["']? *+:"""

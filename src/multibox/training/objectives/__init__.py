@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from torch import Tensor
 
     from multibox.model.network import Predictions
+    from multibox.training.batches.targets import Targets
     from multibox.training.objectives.base import Loss
-    from multibox.training.recipe import Recipe
-    from multibox.training.targets import Targets
+    from multibox.training.recipes import Recipe
 
 LossFunction = Callable[["Predictions", "Tensor", "Targets", Size], "Loss"]
 """Takes the network's output, the `[boxes, 8]` priors, the objects and the input size."""

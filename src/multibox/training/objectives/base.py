@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from multibox.model.overlap import covers
+from multibox.model.boxes import covers
 from multibox.model.priors import CENTRE
-from multibox.training.targets import Targets
+from multibox.training.batches.targets import Targets
 
 UNMATCHED = -1
 

@@ -5,12 +5,12 @@ from torch import Tensor
 from torch.nn import functional
 
 from multibox.core.spec import Size
+from multibox.model.boxes import iou
 from multibox.model.network import Predictions
 from multibox.model.offsets import encode, prior_corners
-from multibox.model.overlap import iou
+from multibox.training.batches.targets import Targets
 from multibox.training.objectives.base import UNMATCHED, Loss, in_crowd, matched_objects
-from multibox.training.recipe import MATCH_IOU, NEGATIVES
-from multibox.training.targets import Targets
+from multibox.training.recipes import MATCH_IOU, NEGATIVES
 
 ALPHA = 1.0
 """The weight of the localisation loss in equation 1."""

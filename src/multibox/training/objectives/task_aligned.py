@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from multibox.core.spec import Size
+from multibox.model.boxes import corners, covers, generalized_iou, iou
 from multibox.model.network import Predictions
 from multibox.model.offsets import decode
-from multibox.model.overlap import corners, covers, generalized_iou, iou
 from multibox.model.priors import CENTRE
+from multibox.training.batches.targets import Targets, to_device
 from multibox.training.objectives.base import UNMATCHED, Loss, in_crowd, matched_objects
 from multibox.training.objectives.focal import QualityFocalLoss
-from multibox.training.targets import Targets, to_device
 
 GIOU_WEIGHT = 2.0
 TOP_ALIGNED = 10

@@ -18,7 +18,7 @@ from multibox.backends.onnx.int8.calibration import SELECTING, Scale, calibrate,
 from multibox.backends.onnx.int8.gptq import round_to_grid
 from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute, attributes
 from multibox.core.boxes import Pixels
-from multibox.core.detections import Array
+from multibox.detections import Array
 
 WEIGHT_STEPS = 64
 """Seven-bit weights cannot overflow the 16-bit sums of pairs on processors that lack VNNI."""

@@ -17,7 +17,7 @@ from multibox.backends.onnx.int8.gptq import MAX_INPUTS, input_gram
 from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute
 from multibox.backends.onnx.session import open_session
 from multibox.core.boxes import Pixels
-from multibox.core.detections import Array
+from multibox.detections import Array
 
 FEATURES = "/network/features/"
 """How the names of the nodes begin that compute the feature maps of the newest branch."""

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from multibox.core.detections import Array
+from multibox.detections import Array
 
 PATCHES_PER_MAP = 128
 MAX_INPUTS = 1024

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import NodeProto, helper, numpy_helper, parser
 
-from multibox.core.detections import Array
+from multibox.detections import Array
 
 
 class GraphEditor:

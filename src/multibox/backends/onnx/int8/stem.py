@@ -10,7 +10,7 @@ import numpy as np
 from onnx import NodeProto
 
 from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute, attributes
-from multibox.core.detections import Array
+from multibox.detections import Array
 
 PIXELS = 4
 

@@ -1,0 +1,1 @@
+"""Weights: finding, downloading and importing them, and taking models apart."""

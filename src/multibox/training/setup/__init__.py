@@ -1,0 +1,1 @@
+"""From the options and the data to a run that is ready to start."""
