@@ -21,7 +21,7 @@ from torchvision.transforms.functional import to_tensor
 from multibox import Detector
 from multibox.backends.onnx.session import open_session
 from multibox.inference.tiling import tile_windows
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.designs import BUNDLED
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
@@ -66,10 +66,10 @@ def lite(folder):
         torch.set_num_threads(threads)  # Ultralytics lowers it, which would slow it down.
     print_ratios("A 640x480 array to boxes, batch 1, 320 px", in_turns(jobs, 15, burst=8))
 
-    small = stretch(PIXELS, (320, 320))[None]
+    small = resize(PIXELS, (320, 320))[None]
     stages = {
         "all": partial(detector, PIXELS),
-        "resize": partial(stretch, PIXELS, (320, 320)),
+        "resize": partial(resize, PIXELS, (320, 320)),
         "graph": partial(detector.runtime.run, small, detector.score),
     }
     ms = {name: 1000 * value for name, value in in_turns(stages, 20, burst=8).items()}

@@ -28,7 +28,7 @@ from multibox.model.devices import pick_device
 from multibox.model.network import SSD
 from multibox.training.batches.loader import Loader, stored_size
 from multibox.training.batches.sampling import shuffled_batches
-from multibox.training.distributed import World
+from multibox.training.distributed import ProcessGroup
 from multibox.training.learner import Learner
 from multibox.training.options import TrainOptions
 from multibox.training.recipes import LARGE_DATA, choose_recipe
@@ -42,8 +42,8 @@ PICTURES = 512
 def ours(name, data, batch, **changes):
     """At the full input size all along, where a real CPU run starts smaller."""
     spec, samples = replace(DESIGNS[name], classes=tuple(data.classes)), data.samples
-    recipe = choose_recipe(spec, LARGE_DATA, World(DEVICE), TrainOptions(batch=batch))
-    learner = Learner(SSD(spec), replace(recipe, first_scale=1, **changes), World(DEVICE))
+    recipe = choose_recipe(spec, LARGE_DATA, ProcessGroup(DEVICE), TrainOptions(batch=batch))
+    learner = Learner(SSD(spec), replace(recipe, first_scale=1, **changes), ProcessGroup(DEVICE))
     loader = Loader(samples, stored_size(spec.size, len(samples), 2**30), 2**30, threads=cores())
     batches, steps = loader.batches(shuffled_batches(np.ones(len(samples)), batch, 0, 0)), count()
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Self, TypeVar, overl
 import numpy as np
 from numpy.typing import NDArray
 
-from multibox.core.boxes import Bools, Floats, Ints
+from multibox.core.boxes import Bools, Floats, Ints, corner_scale
 from multibox.core.nms import greedy_nms
 from multibox.core.spec import Size
 
@@ -158,6 +158,8 @@ class PaddedDetections(NamedTuple, Generic[A]):
         """From arrays, each picture's real rows, in the pixels of pictures with these sizes."""
         fields: tuple[Any, ...] = self
         return [
-            Detections(boxes[:n] * np.array(size * 2, np.float32), scores[:n], ids[:n], classes)
+            Detections(
+                boxes[:n] * np.array(corner_scale(size), np.float32), scores[:n], ids[:n], classes
+            )
             for boxes, scores, ids, n, size in zip(*fields, sizes, strict=True)
         ]

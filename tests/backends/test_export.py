@@ -22,7 +22,7 @@ from multibox.backends.torch import TorchRuntime
 from multibox.backends.verify import check_nms
 from multibox.core.spec import NMSSpec
 from multibox.detections import PaddedDetections
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.designs import DESIGNS
 from multibox.model.files import describe, load_model
 from multibox.model.network import SSD
@@ -31,7 +31,7 @@ from multibox.model.nms import non_max_suppression
 
 def batch(size):
     pictures = [np.asarray(shapes_picture(np.random.default_rng(seed))[0]) for seed in (1, 2)]
-    first, second = (stretch(pixels, size) for pixels in pictures)
+    first, second = (resize(pixels, size) for pixels in pictures)
     return np.stack([first, np.full_like(first, 128), second])
 
 

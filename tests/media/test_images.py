@@ -13,7 +13,7 @@ from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from multibox import Detector, MultiboxError
 from multibox.media.images import read_header, read_picture, turn_boxes, upright_rgb
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
 PHOTO = Image.open(SAMPLE_PHOTO).crop((0, 0, 480, 400))
@@ -120,7 +120,7 @@ def test_a_large_jpeg_is_decoded_small_but_boxes_are_in_its_own_pixels():
 def test_stretching_agrees_with_pillow(size):
     image = PHOTO.resize(size)
     expected = np.asarray(image.resize((320, 288), Image.Resampling.BILINEAR), int)
-    assert np.abs(stretch(np.asarray(image), (320, 288)) - expected).mean() < 0.5
+    assert np.abs(resize(np.asarray(image), (320, 288)) - expected).mean() < 0.5
 
 
 def chunk(kind, data):
@@ -310,16 +310,16 @@ from PIL import Image
 warnings.simplefilter("error", Image.DecompressionBombWarning)
 before = list(warnings.filters), Image.MAX_IMAGE_PIXELS
 from multibox.media.images import read_header, read_picture
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 
 assert read_header(Path("large.png")).size == (10_000, 10_000)
 pixels = np.asarray(read_picture(sys.argv[1]).image)
 assert (warnings.filters, Image.MAX_IMAGE_PIXELS) == before
 assert "HEIF" not in Image.OPEN and ".heic" not in Image.EXTENSION
-expected = stretch(pixels, (320, 320))
+expected = resize(pixels, (320, 320))
 if "fork" in multiprocessing.get_all_start_methods():
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        assert (pool.apply_async(stretch, (pixels, (320, 320))).get(60) == expected).all()
+        assert (pool.apply_async(resize, (pixels, (320, 320))).get(60) == expected).all()
 """
     outcome = python("-c", program, Path(__file__).parent / "sample.heic")
     assert outcome.returncode == 0, outcome.stderr
@@ -327,13 +327,13 @@ if "fork" in multiprocessing.get_all_start_methods():
 
 OVERREAD = """
 import ctypes, mmap, numpy as np
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 
 size, page = 375 * 500 * 3, mmap.PAGESIZE
 end = -(-size // page) * page
 memory = np.frombuffer(mmap.mmap(-1, end + page), np.uint8)
 assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(memory.ctypes.data + end), page, 0) == 0
-print(stretch(memory[end - size : end].reshape(375, 500, 3), (320, 320)).shape)
+print(resize(memory[end - size : end].reshape(375, 500, 3), (320, 320)).shape)
 """
 
 

@@ -13,7 +13,7 @@ from torchvision.models.detection.image_list import ImageList
 
 from multibox import Detector, MultiboxError
 from multibox.media.images import read_picture
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.designs import VOC_CLASSES
 from multibox.model.files import load_model
 from multibox.model.offsets import prior_corners
@@ -103,7 +103,7 @@ def test_resizing_is_torchvisions(theirs):
     expected = torch.nn.functional.interpolate(
         torch.tensor(pixels).permute(2, 0, 1)[None].float(), (300, 300), mode="bilinear"
     )
-    ours = stretch(pixels, (300, 300), antialias=False)
+    ours = resize(pixels, (300, 300), antialias=False)
     assert np.abs(ours - expected[0].permute(1, 2, 0).numpy()).max() <= 1.01
 
 

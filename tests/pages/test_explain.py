@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 from torchvision.ops import batched_nms, box_convert, box_iou
 
 import multibox
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.decoding import scored_boxes
 from multibox.model.designs import DESIGNS, EXPLAINED_MODEL
 from multibox.model.files import Model, describe, load_model, save_model
@@ -30,7 +30,7 @@ def outputs():
     """The default model on the sample photo: its network, offsets, boxes and scores."""
     network = load_model(EXPLAINED_MODEL).network
     spec = network.spec
-    pixels = stretch(np.asarray(Image.open(SAMPLE_PHOTO)), spec.size, spec.antialias)
+    pixels = resize(np.asarray(Image.open(SAMPLE_PHOTO)), spec.size, spec.antialias)
     raw = network(torch.tensor(pixels).permute(2, 0, 1)[None].float())
     boxes, scores = scored_boxes(raw, network.priors(), spec)
     return network, raw.offsets[0], boxes[0], scores[0]

@@ -6,7 +6,7 @@ import torch
 from multibox.model import devices
 from multibox.model.devices import pick_device
 from multibox.training import distributed
-from multibox.training.distributed import World
+from multibox.training.distributed import ProcessGroup
 
 
 @pytest.fixture
@@ -60,5 +60,5 @@ def test_under_torchrun_a_process_has_its_own_gpu_and_share_of_the_cores(monkeyp
     for name, value in settings.items():
         monkeypatch.setenv(name, str(value))
     monkeypatch.setattr(distributed, "available_cores", lambda: 32)
-    assert World(pick_device(), 7, 8).threads == 8
+    assert ProcessGroup(pick_device(), 7, 8).threads == 8
     assert touched == ["cuda:3"]

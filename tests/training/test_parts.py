@@ -13,7 +13,7 @@ from multibox.model.files import load_model
 from multibox.model.network import SSD
 from multibox.training.batches.loader import Loader
 from multibox.training.cpu import freeze
-from multibox.training.distributed import World
+from multibox.training.distributed import ProcessGroup
 from multibox.training.learner import Learner
 from multibox.training.optimizers import Muon, build_optimizers, orthogonalise
 from multibox.training.options import TrainOptions
@@ -77,8 +77,10 @@ def test_a_step_reads_nothing_back_from_the_device(shapes, monkeypatch):
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())
     monkeypatch.setattr("multibox.training.learner._seed", lambda *_: None)
     monkeypatch.setattr("multibox.training.optimizers.AdamW", partial(_unfused, torch.optim.AdamW))
-    network, world = load_model(TINY_MODEL).network, World(torch.device("meta"))
-    learner = Learner(network, choose_recipe(network.spec, 5000, world, TrainOptions()), world)
+    network, processes = load_model(TINY_MODEL).network, ProcessGroup(torch.device("meta"))
+    learner = Learner(
+        network, choose_recipe(network.spec, 5000, processes, TrainOptions()), processes
+    )
     loader = Loader(load_dataset(shapes).splits["val"], network.spec.size, 0)
     [(pixels, chosen)] = loader.batches([range(8)])
     targets = loader.targets(chosen, 2)._replace(unlabelled=torch.zeros(8, 2, dtype=torch.bool))
@@ -95,11 +97,11 @@ def test_mixed_precision_learns_as_float32_does(shapes, precision):
     spec = replace(DESIGNS["ssd300-pool6"], size=(32, 32))
     loader = Loader(load_dataset(shapes).splits["val"], spec.size, 0)
     [(pixels, chosen)] = loader.batches([[0, 1]])
-    recipe = choose_recipe(spec, 2, World(CPU), TrainOptions(paper=True))
+    recipe = choose_recipe(spec, 2, ProcessGroup(CPU), TrainOptions(paper=True))
 
     def one_step(precision):
         torch.manual_seed(0)
-        learner = Learner(SSD(spec), replace(recipe, precision=precision), World(CPU))
+        learner = Learner(SSD(spec), replace(recipe, precision=precision), ProcessGroup(CPU))
         if precision == "float16":  # The first scale may overflow, which would skip the step.
             learner.restore(learner.state() | {"loss_scale": torch.tensor(64.0)})
         head = learner.network.loc[0].weight
@@ -124,7 +126,7 @@ def test_the_cache_is_bounded_and_changes_nothing(shapes, monkeypatch):
 
 
 def test_the_papers_recipe():
-    recipe = choose_recipe(DESIGNS["ssd300"], 5000, World(CPU), TrainOptions(paper=True))
+    recipe = choose_recipe(DESIGNS["ssd300"], 5000, ProcessGroup(CPU), TrainOptions(paper=True))
     assert recipe.epochs * 5000 / recipe.batch == 60_000
     assert (recipe.batch, recipe.optimizer, recipe.weight_decay, recipe.frozen_stride) == (
         32,
@@ -132,27 +134,29 @@ def test_the_papers_recipe():
         5e-4,
         0,
     )
-    rates = [recipe.rate_at(step / 60_000) for step in (1000, 39_999, 40_001, 50_001)]
+    rates = [recipe.lr_at(step / 60_000) for step in (1000, 39_999, 40_001, 50_001)]
     assert rates == pytest.approx([1e-3, 1e-3, 1e-4, 1e-5])
 
 
 def test_stages_are_parts_of_one_falling_schedule():
     def recipe(*stage):
-        return choose_recipe(DESIGNS["lite"], 50_000, World(CPU), TrainOptions(stage=stage), 20)
+        return choose_recipe(
+            DESIGNS["lite"], 50_000, ProcessGroup(CPU), TrainOptions(stage=stage), 20
+        )
 
-    assert recipe(1, 1).rate == 0.003
-    rates = [recipe(stage, 3).rate_at(progress) for stage in (1, 2, 3) for progress in (0.5, 1)]
+    assert recipe(1, 1).lr == 0.003
+    rates = [recipe(stage, 3).lr_at(progress) for stage in (1, 2, 3) for progress in (0.5, 1)]
     assert rates == pytest.approx([0.0025, 0.002, 0.0015, 0.001, 0.0005, 0.00003])
     assert len({recipe(stage, 3).seed for stage in (1, 2, 3)}) == 3
 
 
 def test_very_large_data_is_seen_at_four_sizes_in_turn():
-    recipe = choose_recipe(DESIGNS["lite"], 50_000, World(CPU), TrainOptions())
+    recipe = choose_recipe(DESIGNS["lite"], 50_000, ProcessGroup(CPU), TrainOptions())
     assert [recipe.size_at(0.9, (416, 416), n)[0] for n in range(5)] == [416, 384, 352, 320, 416]
 
 
 def test_the_input_grows_to_its_full_size():
-    recipe = choose_recipe(DESIGNS["lite"], 5000, World(CPU), TrainOptions())
+    recipe = choose_recipe(DESIGNS["lite"], 5000, ProcessGroup(CPU), TrainOptions())
     sides = [recipe.size_at(p, (320, 320))[0] for p in (0, 0.3, 0.5, 0.7, 0.8, 1)]
     assert sides == [192, 224, 256, 288, 320, 320]
 
@@ -193,8 +197,8 @@ def one_batch(shapes, size):
 
 def test_an_overflow_in_one_optimiser_stops_both(shapes):
     network = load_model(TINY_MODEL).network
-    recipe = choose_recipe(network.spec, 2, World(CPU), TrainOptions())
-    learner = Learner(network, replace(recipe, precision="float16"), World(CPU))
+    recipe = choose_recipe(network.spec, 2, ProcessGroup(CPU), TrainOptions())
+    learner = Learner(network, replace(recipe, precision="float16"), ProcessGroup(CPU))
     learner.restore(learner.state() | {"loss_scale": torch.tensor(4.0)})
     network.loc[0].bias.register_hook(lambda gradient: gradient * torch.inf)
     before = [weight.detach().clone() for weight in network.parameters()]
@@ -207,9 +211,9 @@ def test_vgg_learns_with_the_multibox_objective(shapes):
     torch.manual_seed(0)
     spec = replace(DESIGNS["ssd300-pool6"], size=(48, 32), classes=("red", "blue"))
     plain = {"mirror": False, "colour": False, "zoom_out": False, "patches": False}
-    recipe = choose_recipe(spec, 2, World(CPU), TrainOptions(rate=2e-3, **plain))
+    recipe = choose_recipe(spec, 2, ProcessGroup(CPU), TrainOptions(rate=2e-3, **plain))
     assert recipe.objective == "multibox"
-    learner = Learner(SSD(spec), replace(recipe, precision="float32"), World(CPU))
+    learner = Learner(SSD(spec), replace(recipe, precision="float32"), ProcessGroup(CPU))
     batch = one_batch(shapes, spec.size)
     first, *_, last = (learner.step(*batch, number, 0.1) for number in range(12))
     assert last["conf"] < 0.7 * first["conf"] and last["loc"] < 0.5 * first["loc"]
@@ -230,7 +234,7 @@ def test_each_switch_reaches_the_recipe(cli, shapes, monkeypatch, switch, change
         "multibox.workflows.train._run", lambda _, options, *rest: asked.append(options) or Path()
     )
     assert cli("train", shapes, f"--no-{switch.replace('_', '-')}").code == 0
-    recipe = choose_recipe(DESIGNS["lite"], 5000, World(CPU), *asked)
+    recipe = choose_recipe(DESIGNS["lite"], 5000, ProcessGroup(CPU), *asked)
     assert recipe.augmentation == replace(STRONG, **changes)
 
 
@@ -244,7 +248,9 @@ def test_each_switch_reaches_the_recipe(cli, shapes, monkeypatch, switch, change
 )
 def test_the_class_head_learns_faster_only_for_classes_that_a_detector_lacks(names, init, faster):
     data = load_dataset(shapes_dataset(Path("data"), names=names, train=2, val=1))
-    loop = start_run(data, TrainOptions(init=init, size=96), RunFolder(Path("run")), World(CPU))
+    loop = start_run(
+        data, TrainOptions(init=init, size=96), RunFolder(Path("run")), ProcessGroup(CPU)
+    )
     network = SSD(loop.state.spec)
     shares = {
         weight: group["share"]

@@ -307,7 +307,7 @@ def test_resuming_chooses_the_precision_for_the_new_device(tiny, monkeypatch, no
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr("multibox.training.distributed.World.precision", lambda *_: "float16")
+        patch.setattr("multibox.training.distributed.ProcessGroup.precision", lambda *_: "float16")
         patch.setattr(Learner, "step", stop)
         with pytest.raises(KeyboardInterrupt):
             multibox.train(tiny, TINY_MODEL, epochs=1, **QUICK)
@@ -321,8 +321,8 @@ def test_a_model_that_resizes_without_a_filter_is_trained_so(tiny, monkeypatch, 
     network, manifest = load_model(TINY_MODEL)
     spec = replace(manifest.spec, antialias=False)
     save_model(Model(network, replace(manifest, spec=spec)), "sharp.safetensors")
-    filtered, stretch = set(), loader.stretch
-    monkeypatch.setattr(loader, "stretch", lambda *args: filtered.add(args[2]) or stretch(*args))
+    filtered, resize = set(), loader.resize
+    monkeypatch.setattr(loader, "resize", lambda *args: filtered.add(args[2]) or resize(*args))
     monkeypatch.setattr("multibox.workflows.train._show_data", lambda _: None)
     multibox.train(tiny, "sharp.safetensors", epochs=1, **QUICK)
     assert filtered == {False}

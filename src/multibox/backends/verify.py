@@ -15,7 +15,7 @@ from multibox.core.errors import MultiboxError
 from multibox.core.spec import NMSSpec, Size
 from multibox.detections import Array, PaddedDetections
 from multibox.media.images import read_picture
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.decoding import scored_boxes
 from multibox.model.network import SSD
 from multibox.model.nms import non_max_suppression
@@ -30,7 +30,7 @@ MIN_CANDIDATES = 100
 
 def probe(size: Size) -> Pixels:
     """The sample photo as a batch of one, `[1, height, width, 3]`."""
-    return np.stack([stretch(np.asarray(read_picture(SAMPLE_PHOTO).image), size)])
+    return np.stack([resize(np.asarray(read_picture(SAMPLE_PHOTO).image), size)])
 
 
 @torch.no_grad()

@@ -11,10 +11,10 @@ import multibox
 from multibox.cli.options import (
     MODEL_HELP,
     Data,
-    Format,
     Images,
     InputSize,
     Json,
+    LabelFormatOption,
     SeveralData,
     parse_size,
 )
@@ -44,7 +44,7 @@ def check(
     ] = None,
     size: InputSize = None,
     images: Images = None,
-    format: Format = None,
+    format: LabelFormatOption = None,
 ) -> None:
     """Show a data set's splits, classes and problems. Fails where training could not go on.
 
@@ -123,7 +123,7 @@ def convert(
         str, Option(metavar="FORMAT", help="voc, coco, yolo, csv, labelme or label-studio.")
     ],
     images: Images = None,
-    format: Format = None,
+    format: LabelFormatOption = None,
 ) -> None:
     """Write a data set in another format, with its splits and pictures.
 

@@ -9,7 +9,15 @@ from typer import Argument, Option
 
 import multibox
 from multibox.backends import export_formats
-from multibox.cli.options import Format, Images, InputSize, Json, Model, ModelArgument, parse_size
+from multibox.cli.options import (
+    Images,
+    InputSize,
+    Json,
+    LabelFormatOption,
+    Model,
+    ModelArgument,
+    parse_size,
+)
 from multibox.cli.tables import print_table
 from multibox.model.designs import DEFAULT_MODEL, EXPLAINED_MODEL
 from multibox.model.priors import box_shapes
@@ -83,7 +91,7 @@ def explain(
     ] = None,
     labels: Annotated[Path | None, Option(help="The data set or label file that has it.")] = None,
     images: Images = None,
-    format: Format = None,
+    format: LabelFormatOption = None,
 ) -> None:
     """Walk one picture through the method, on a page.
 
@@ -115,7 +123,7 @@ def export(
         str | None, Option(help="Build in a threshold: 0.4, or by class as cat=0.2,dog=0.5.")
     ] = None,
     images: Images = None,
-    label_format: Format = None,
+    label_format: LabelFormatOption = None,
 ) -> None:
     """Write a model that runs without torch, once it has been checked.
 

@@ -20,7 +20,7 @@ SeveralData = Annotated[
 Images = Annotated[
     Path | None, Option(metavar="DIR", help="A folder of pictures that lie elsewhere.")
 ]
-Format = Annotated[
+LabelFormatOption = Annotated[
     str | None,
     Option(
         help="The label format to read, where DATA holds several: voc, coco, yolo, labelme, cvat, "

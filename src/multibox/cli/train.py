@@ -11,9 +11,9 @@ from typer import Option
 import multibox
 from multibox.cli.options import (
     Device,
-    Format,
     Images,
     InputSize,
+    LabelFormatOption,
     Model,
     SeveralData,
     parse_size,
@@ -48,7 +48,7 @@ def train(
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Go on with an unfinished run.")] = False,
     images: Images = None,
-    format: Format = None,
+    format: LabelFormatOption = None,
     batch: Annotated[int | None, Option(help="Pictures in a step.")] = None,
     rate: Annotated[float | None, Option("--rate", "--lr", help="The peak learning rate.")] = None,
     backbone: Annotated[str | None, Option(help="A timm model, for lite or base.")] = None,

@@ -11,6 +11,12 @@ Bools = NDArray[np.bool_]
 Pixels = NDArray[np.uint8]
 
 
+def corner_scale(size: tuple[int, int]) -> tuple[int, int, int, int]:
+    """The factors that turn `xyxy` fractions into the pixels of an image of this size."""
+    width, height = size
+    return width, height, width, height
+
+
 def box_area(xyxy: Floats) -> Floats:
     """`[..., 4]` to `[...]`."""
     return (xyxy[..., 2] - xyxy[..., 0]) * (xyxy[..., 3] - xyxy[..., 1])

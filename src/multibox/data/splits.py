@@ -89,7 +89,7 @@ def pick_split(dataset: Dataset, name: str | None) -> str:
     return role
 
 
-LARGEST_SHARE = 0.15
+MAX_SHARE = 0.15
 PICTURES = 200
 PICTURES_PER_CLASS = 15
 """Average precision is a mean over classes, so many classes need more than `PICTURES`."""
@@ -108,7 +108,7 @@ def with_validation(dataset: Dataset, names: Collection[str] | None = None) -> D
         if number in validated or len(train) < 2:
             continue
         enough = max(PICTURES, PICTURES_PER_CLASS * len(part.classes))
-        count = max(1, min(round(LARGEST_SHARE * len(train)), enough))
+        count = max(1, min(round(MAX_SHARE * len(train)), enough))
         named = [sample for sample in train if sample.name in (names or ())]
         chosen = choose_holdout(train, count) if names is None else named
         if not chosen:

@@ -25,12 +25,12 @@ from multibox.inference.sources import Source, find_sources
 from multibox.inference.streaming import stream_results
 from multibox.inference.tiling import merge_tiles, tile_windows
 from multibox.media.images.pixels import PictureLike, is_batch, to_pixels
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.designs import DEFAULT_MODEL
 
 TILE_ZOOM = 1.5
 """A default tile is this many inputs wide, about the size of the photos that models learn from."""
-MOST_THREADS = 1024
+MAX_THREADS = 1024
 MAX_CANDIDATES = 100_000
 """How many of one picture's boxes may pass the threshold before NMS, whose time is quadratic."""
 
@@ -88,8 +88,8 @@ class Detector:
     ) -> None:
         if not isinstance(tile, bool) and tile < 64:
             raise MultiboxError("a tile must be 64 pixels or more")
-        if threads is not None and not 1 <= threads <= MOST_THREADS:
-            raise MultiboxError(f"threads must be from 1 to {MOST_THREADS}, not {threads}")
+        if threads is not None and not 1 <= threads <= MAX_THREADS:
+            raise MultiboxError(f"threads must be from 1 to {MAX_THREADS}, not {threads}")
         if iou is not None and not 0 <= iou <= 1:
             raise MultiboxError(f"iou must be from 0 to 1, not {iou}")
         asked = None if size is None else checked_size(size)
@@ -193,7 +193,7 @@ class Detector:
         spec = self._spec
         may_shrink = spec.antialias and not self._tile
         pixels, size = to_pixels(picture, self.size if may_shrink else None, name)
-        return Prepared(pixels if self._tile else stretch(pixels, self.size, spec.antialias), size)
+        return Prepared(pixels if self._tile else resize(pixels, self.size, spec.antialias), size)
 
     def run(self, inputs: Sequence[Prepared], score: Score | None = None) -> list[Detections]:
         """The second half of a call, for a batch: the network, NMS and the choice of classes."""
@@ -257,7 +257,7 @@ class Detector:
         spec, windows = self._spec, tile_windows(whole.size, tile)
         views = (whole.pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in windows)
         inputs = (
-            Prepared(stretch(v, self.size, spec.antialias), (v.shape[1], v.shape[0])) for v in views
+            Prepared(resize(v, self.size, spec.antialias), (v.shape[1], v.shape[0])) for v in views
         )
         batches = batched(inputs, self.runtime.batch)
         parts = [found for batch in batches for found in self._network(batch, least)]

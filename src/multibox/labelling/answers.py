@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from multibox.labelling.zero_shot import ZeroShotDetector
 
 REVISIONS = {DEFAULT_LABELLER: "cbc355fb364588351c5d51c7f74465e8e7ec6f72"}
-LOWEST_SCORE = 0.01
+MIN_SCORE = 0.01
 """Boxes that score less than this are not kept."""
 DECODED_FOR = (768, 768)
 
@@ -70,7 +70,7 @@ class Answers:
 
     def ask(self, digest: str, picture: Picture) -> Answer:
         """Run the model on a picture, and cache what it says."""
-        found = self.load_model()(picture, LOWEST_SCORE)
+        found = self.load_model()(picture, MIN_SCORE)
         corners = found.xyxy.astype(np.float64).round(1).tolist()
         rows = [
             (x0, y0, x1, y1, round(one.confidence, 4), one.class_id)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from multibox.core.boxes import box_area, pairwise_intersection
+from multibox.core.boxes import box_area, corner_scale, pairwise_intersection
 from multibox.core.spec import Size
 from multibox.data.dataset import Sample
 from multibox.detections import Detections, suppress
@@ -67,7 +67,7 @@ def judge(
 ) -> Verdict:
     """One picture's labels and doubts. Each object gets one box and one class."""
     found, limits = answer.detections(classes), np.array(thresholds)
-    found = replace(found, xyxy=found.xyxy.clip(0, answer.size * 2))
+    found = replace(found, xyxy=found.xyxy.clip(0, corner_scale(answer.size)))
     found = found[(found.xyxy[:, 2:] - found.xyxy[:, :2]).min(axis=1) > 1]
     limit = limits[found.class_id]
     over = found.confidence > limit

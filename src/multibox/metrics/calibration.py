@@ -8,12 +8,12 @@ from multibox.core.boxes import Bools, Floats
 from multibox.core.spec import Calibration
 from multibox.data.dataset import Sample
 from multibox.detections import Detections
-from multibox.metrics.voc import IGNORED, judge
+from multibox.metrics.voc import IGNORED, match_detections
 
 BINS = 10
-LEAST_JUDGED = 0.2
+MIN_MEASURED_SCORE = 0.2
 """The calibration error is that of the boxes which score above this."""
-LEAST_FITTED = 0.15
+MIN_FITTED_SCORE = 0.15
 """Boxes that score less are so many that they would decide the fit, and few users look at them."""
 STIFFNESS = 2.0
 """How strongly the fit is drawn towards no change. A handful of boxes then moves scores little."""
@@ -23,9 +23,9 @@ SLOPES = (0.25, 4.0)
 
 def outcomes(samples: Sequence[Sample], found: Sequence[Detections]) -> tuple[Floats, Bools]:
     """The score of every box that counts under the VOC rules, and whether the box is right."""
-    verdict = np.concatenate([judge(*pair) for pair in zip(samples, found, strict=True)])
+    matches = np.concatenate([match_detections(*pair) for pair in zip(samples, found, strict=True)])
     scores = np.concatenate([each.confidence for each in found]).astype(np.float64)
-    return scores[verdict != IGNORED], verdict[verdict != IGNORED] >= 0
+    return scores[matches != IGNORED], matches[matches != IGNORED] >= 0
 
 
 def calibration_error(scores: Floats, right: Bools) -> float:
@@ -34,14 +34,14 @@ def calibration_error(scores: Floats, right: Bools) -> float:
     Boxes are sorted into ten bins of scores, each 0.1 wide. The error is the gap between a bin's
     mean score and its share of right boxes, averaged over the bins by their number of boxes.
     """
-    scores, right = scores[scores > LEAST_JUDGED], right[scores > LEAST_JUDGED]
+    scores, right = scores[scores > MIN_MEASURED_SCORE], right[scores > MIN_MEASURED_SCORE]
     bins = np.minimum(scores * BINS, BINS - 1).astype(int)
     return float(np.abs(np.bincount(bins, scores - right)).sum() / max(len(scores), 1))
 
 
 def fit_calibration(scores: Floats, right: Bools) -> Calibration:
     """Logistic regression of `right` on the log-odds of the scores (Platt, 1999)."""
-    scores, right = scores[scores > LEAST_FITTED], right[scores > LEAST_FITTED]
+    scores, right = scores[scores > MIN_FITTED_SCORE], right[scores > MIN_FITTED_SCORE]
     clipped = scores.clip(max=1 - 1e-6)
     inputs = np.column_stack([np.log(clipped / (1 - clipped)), np.ones_like(scores)])
     fitted = unchanged = np.array([1.0, 0.0])

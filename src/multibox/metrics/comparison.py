@@ -17,7 +17,7 @@ from multibox.metrics.scores import Scores
 from multibox.metrics.voc import counted, ranked_by_class
 
 DRAWS = 1000
-FEWEST_PICTURES = 10
+MIN_PICTURES = 10
 """With objects in fewer pictures than this, a bootstrap's interval is far too narrow."""
 BLOCK = 2_000_000
 """How many numbers an array of draws by detections may hold."""
@@ -172,7 +172,7 @@ def _class_mean(values: Floats) -> Floats:
 
 def _difference(values: Floats, pictures: int) -> Difference:
     """The first value is that of the pictures as they are, and the rest are those of the draws."""
-    if pictures < FEWEST_PICTURES:
+    if pictures < MIN_PICTURES:
         return Difference(float(values[0]), None, TOO_FEW)
     low, high = np.nanquantile(values[1:], [0.025, 0.975]).round(9).tolist()
     verdict = BETTER if low > 0 else WORSE if high < 0 else UNCLEAR

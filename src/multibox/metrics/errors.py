@@ -9,7 +9,7 @@ import numpy as np
 from multibox.core.boxes import Bools, Ints
 from multibox.data.dataset import Sample
 from multibox.detections import Detections
-from multibox.metrics.voc import IGNORED, MATCH_IOU, counted, judge, overlaps
+from multibox.metrics.voc import IGNORED, MATCH_IOU, counted, match_detections, overlaps
 
 NEAR_IOU = 0.1
 RIGHT, NOT_COUNTED, MISSED = "right", "not counted", "missed"
@@ -68,16 +68,16 @@ class Review:
 
 def review(sample: Sample, found: Detections) -> Review:
     """`found` should already be cut at the score threshold."""
-    verdict = judge(sample, found)
+    matches = match_detections(sample, found)
     pairs = overlaps(sample, found, NEAR_IOU)
     same = found.class_id[pairs.detection] == sample.class_id[pairs.object]
     own, other, near = (
         pairs.best(classes & (pairs.iou > iou), len(found))
         for classes, iou in ((same, MATCH_IOU), (~same, MATCH_IOU), (same, NEAR_IOU))
     )
-    target, kinds = verdict.clip(min=-1), []
+    target, kinds = matches.clip(min=-1), []
     missed, counts = counted(sample), counted(sample)
-    for row, outcome in enumerate(verdict):
+    for row, outcome in enumerate(matches):
         if outcome >= 0:
             kind, missed[outcome] = RIGHT, False
         elif outcome == IGNORED:

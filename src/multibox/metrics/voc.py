@@ -62,7 +62,7 @@ def counted(sample: Sample) -> Bools:
     return counts & ~np.isin(sample.class_id, sample.unlabelled) if sample.unlabelled else counts
 
 
-def judge(sample: Sample, found: Detections) -> Ints:
+def match_detections(sample: Sample, found: Detections) -> Ints:
     """For each detection: the index of the object that it finds, or `FALSE`, or `IGNORED`.
 
     A detection is tried against the object of its class that it overlaps most. The most confident
@@ -70,9 +70,9 @@ def judge(sample: Sample, found: Detections) -> Ints:
     or where it would be false but lies mostly inside a crowd of its class, or where its class is
     not labelled in this picture.
     """
-    verdict = np.where(np.isin(found.class_id, sample.unlabelled), IGNORED, FALSE)
+    matches = np.where(np.isin(found.class_id, sample.unlabelled), IGNORED, FALSE)
     if not len(sample.xyxy):
-        return verdict
+        return matches
     pairs = overlaps(sample, found, MATCH_IOU)
     same = found.class_id[pairs.detection] == sample.class_id[pairs.object]
     best = pairs.best(same & (pairs.iou > MATCH_IOU), len(found))
@@ -80,11 +80,11 @@ def judge(sample: Sample, found: Detections) -> Ints:
     order = np.argsort(-found.confidence, kind="stable")
     claims = order[close[order]]
     winners = claims[np.unique(best[claims], return_index=True)[1]]
-    verdict[winners] = best[winners]
-    verdict[close & ~counted(sample)[best]] = IGNORED
+    matches[winners] = best[winners]
+    matches[close & ~counted(sample)[best]] = IGNORED
     if sample.crowd.any():
-        verdict[(verdict == FALSE) & (share_in_crowd(sample, found) > MATCH_IOU)] = IGNORED
-    return verdict
+        matches[(matches == FALSE) & (share_in_crowd(sample, found) > MATCH_IOU)] = IGNORED
+    return matches
 
 
 @dataclass(frozen=True)
@@ -147,17 +147,17 @@ class Ranked(NamedTuple):
 
 def ranked_by_class(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[int, Ranked]:
     """For each class id that has objects which count."""
-    verdict = np.concatenate([judge(*pair) for pair in zip(samples, found, strict=True)])
+    matches = np.concatenate([match_detections(*pair) for pair in zip(samples, found, strict=True)])
     confidence = np.concatenate([each.confidence for each in found])
     class_id = np.concatenate([each.class_id for each in found])
     picture = np.repeat(np.arange(len(found)), [len(each) for each in found])
     order = np.argsort(-confidence, kind="stable")
-    order = order[verdict[order] != IGNORED]
+    order = order[matches[order] != IGNORED]
     labelled = np.concatenate([sample.class_id[counted(sample)] for sample in samples])
     result = {}
     for number, objects in zip(*np.unique(labelled, return_counts=True), strict=True):
         rows = order[class_id[order] == number]
-        right = verdict[rows] >= 0
+        right = matches[rows] >= 0
         result[int(number)] = Ranked(int(objects), confidence[rows], right, picture[rows])
     return result
 

@@ -10,7 +10,7 @@ from multibox.inference.result import Result
 from multibox.outputs.base import Job, Sink, picture_name
 
 
-class Labels(Sink):
+class LabelFiles(Sink):
     """Frames, pictures from URLs and all pictures of `--blur` are saved under `frames`."""
 
     def __init__(self, job: Job) -> None:

@@ -13,14 +13,14 @@ from multibox.outputs.base import Job, Sink
 from multibox.outputs.crops import Crops
 from multibox.outputs.drawings import Drawings
 from multibox.outputs.folder import OutputError
-from multibox.outputs.labels import Labels
+from multibox.outputs.labels import LabelFiles
 from multibox.outputs.sorting import Sorted
 from multibox.outputs.text_files import Events, Lines, Table, TotalsFile
 
 SINKS: dict[str, type[Sink]] = {
     "lines": Lines,
     "table": Table,
-    "labels": Labels,
+    "labels": LabelFiles,
     "crops": Crops,
     "sorted": Sorted,
     "drawings": Drawings,

@@ -21,7 +21,7 @@ from multibox.training.run.state import LogRow, RunState
 
 BARELY_TRAINED = 100
 """In steps."""
-LEAST_GAIN, LEAST_FALL = 0.01, 0.02
+MIN_GAIN, MIN_FALL = 0.01, 0.02
 """Smaller changes of `voc_map` make no trend, however smooth the curve."""
 CLEAR_GAIN = 0.05
 """A curve that rises by this much has not levelled off, however noisy it is."""
@@ -29,8 +29,8 @@ MIN_EPOCHS_TO_LEVEL = 10
 MAX_LOSS_GROWTH = 5
 """A healthy run's mean loss stays well under this multiple of its first step's."""
 NEXT_TO_NOTHING = 0.05
-WIDEST = 5
-"""The most validations in a stretch. Fewer are taken where that is over a third of them all."""
+MAX_WINDOW = 5
+"""The most validations in a window. Fewer are taken where that is over a third of them all."""
 SETTLING = 0.75
 """After this share of a run the learning rate is low, and even a short run's curve flattens."""
 
@@ -47,15 +47,15 @@ class Trend(Enum):
     STUCK = "Not learning"
 
 
-class Verdict(NamedTuple):
+class Assessment(NamedTuple):
     """A trend, and a sentence with the figures that show it."""
 
     trend: Trend
     evidence: str
 
 
-def judge_run(log: Sequence[LogRow], steps: int, first_loss: float | None = None) -> Verdict:
-    """Compare the last stretch of validations with an earlier one, and with the best one.
+def assess_run(log: Sequence[LogRow], steps: int, first_loss: float | None = None) -> Assessment:
+    """Compare the last window of validations with an earlier one, and with the best one.
 
     Single scores are too noisy for that: the highest of twenty is well above the last by chance.
     """
@@ -63,42 +63,44 @@ def judge_run(log: Sequence[LogRow], steps: int, first_loss: float | None = None
     highest = np.max([sum(row.losses.values()) for row in log], initial=0)
     if first_loss is not None and not highest <= MAX_LOSS_GROWTH * max(first_loss, 1):
         evidence = f"The training loss rose from {first_loss:.1f} to {highest:,.1f}."
-        return Verdict(Trend.DIVERGING, evidence)
+        return Assessment(Trend.DIVERGING, evidence)
     if steps < BARELY_TRAINED:
-        return Verdict(Trend.SHORT, f"The run ended at step {steps}, so it has barely trained.")
+        return Assessment(Trend.SHORT, f"The run ended at step {steps}, so it has barely trained.")
     if len(rows) < 3:
-        return Verdict(Trend.SHORT, "It was validated under three times, which shows no trend.")
-    scores, width = np.array([row.voc_map for row in rows], float), min(len(rows) // 3, WIDEST)
+        return Assessment(Trend.SHORT, "It was validated under three times, which shows no trend.")
+    scores, width = np.array([row.voc_map for row in rows], float), min(len(rows) // 3, MAX_WINDOW)
     means = np.convolve(scores, np.ones(width) / width, "valid")
     last, chance = len(means) - 1, 2 * _noise(scores) * (2 / width) ** 0.5
     early = sum(row.epoch <= SETTLING * rows[-1].epoch for row in rows)
     before, peak = max(min(last, early) - width, 0), int(means.argmax())
 
-    def stretch(start: int) -> str:
+    def window(start: int) -> str:
         first, final = (format_epoch(rows[i].epoch) for i in (start, start + width - 1))
         when = f"over epochs {first} to {final}" if width > 1 else f"at epoch {first}"
         return f"{means[start]:.3f} {when}"
 
-    if means[peak] - means[last] > max(LEAST_FALL, chance):
+    if means[peak] - means[last] > max(MIN_FALL, chance):
         losses = [sum(row.losses.values()) for row in rows]
         fell = sum(losses[last:]) <= sum(losses[peak : peak + width])
-        return Verdict(
+        return Assessment(
             Trend.OVERFITTING if fell else Trend.UNSTABLE,
-            f"The validation voc_map fell from {stretch(peak)} to {stretch(last)}, while the "
+            f"The validation voc_map fell from {window(peak)} to {window(last)}, while the "
             f"training loss {'kept falling' if fell else 'rose'}.",
         )
-    change = f"from {stretch(before)} to {stretch(last)}"
-    if means[last] - means[before] > np.clip(chance, LEAST_GAIN, CLEAR_GAIN):
-        return Verdict(Trend.IMPROVING, f"The validation voc_map rose {change}.")
+    change = f"from {window(before)} to {window(last)}"
+    if means[last] - means[before] > np.clip(chance, MIN_GAIN, CLEAR_GAIN):
+        return Assessment(Trend.IMPROVING, f"The validation voc_map rose {change}.")
     if scores.max() < NEXT_TO_NOTHING:
-        return Verdict(Trend.STUCK, f"The validation voc_map never passed {scores.max():.3f}.")
+        return Assessment(Trend.STUCK, f"The validation voc_map never passed {scores.max():.3f}.")
     if rows[-1].epoch < MIN_EPOCHS_TO_LEVEL:
-        return Verdict(
+        return Assessment(
             Trend.SHORT,
             f"The validation voc_map went {change}. After so few epochs, a curve flattens only "
             "because the learning rate has fallen to zero.",
         )
-    return Verdict(Trend.LEVEL, f"The validation voc_map went {change}, which is no clear change.")
+    return Assessment(
+        Trend.LEVEL, f"The validation voc_map went {change}, which is no clear change."
+    )
 
 
 def format_epoch(epoch: float) -> str:
@@ -120,7 +122,7 @@ class Step(NamedTuple):
 
 
 def next_steps(
-    verdict: Verdict, dataset: Dataset, run: Path, state: RunState, options: TrainOptions
+    verdict: Assessment, dataset: Dataset, run: Path, state: RunState, options: TrainOptions
 ) -> list[Step]:
     """The most useful first. `dataset` is as the user gave it."""
     data, spec, recipe = _data_arguments(dataset), state.spec, state.recipe
@@ -142,7 +144,7 @@ def next_steps(
             # A resumed run is not told what it started from.
             again = not options.resume and not isinstance(options.model, ModelSpec)
             start = {name: getattr(options, name) for name in ("init", "backbone", "ratios")}
-            rate = None if options.rate else f"{recipe.rate / 10:.2g}"
+            rate = None if options.rate else f"{recipe.lr / 10:.2g}"
             advice = "Train again, with a lower learning rate:"
             steps = [train(advice, options.model if again else run, rate=rate, **start)]
         case _ if stage < stages:
@@ -152,7 +154,7 @@ def next_steps(
             steps = [train("Train on from this model, with a longer schedule:")]
         case Trend.UNSTABLE:
             advice = "Train on from the best model, with a lower learning rate:"
-            steps = [train(advice, rate=f"{recipe.rate / 3:.2g}")]
+            steps = [train(advice, rate=f"{recipe.lr / 3:.2g}")]
         case Trend.STUCK:
             steps = [check("See whether the boxes lie on their objects, and how small those are:")]
         case Trend.OVERFITTING:

@@ -17,10 +17,10 @@ from multibox.model.priors import box_shapes
 from multibox.report.pages import marks, thumbnail, write_page
 from multibox.report.plots import size_chart
 
-SAMPLES, MOST_SAMPLES = 24, 80
+SAMPLES, MAX_SAMPLES = 24, 80
 """Those after the first `SAMPLES` are shown only when their class is chosen."""
 FIRST_SHOWN, SHOWN_OF_EACH_KIND = 60, 12
-SMALLEST_VIEW = 0.3
+MIN_VIEW = 0.3
 """As a share of the picture's longer side, so that a small object is seen in its place."""
 
 
@@ -70,7 +70,7 @@ def _varied(dataset: Dataset) -> list[Sample]:
     everything = dataset.samples
     shuffled = [everything[i] for i in np.random.default_rng(0).permutation(len(everything))]
     by_class = {int(i): sample for sample in shuffled for i in sample.class_id}
-    count = max(SAMPLES, min(len(set(by_class.values())), MOST_SAMPLES))
+    count = max(SAMPLES, min(len(set(by_class.values())), MAX_SAMPLES))
     return list(dict.fromkeys([*by_class.values(), *shuffled[:SAMPLES]]))[:count]
 
 
@@ -113,7 +113,7 @@ def _suspect_picture(rank: int, suspect: Suspect, root: str) -> dict[str, Any]:
     sample, found, kind = suspect.sample, suspect.found, suspect.kind.replace(" ", "-")
     boxes = np.vstack([found.xyxy, sample.xyxy[[] if suspect.index is None else [suspect.index]]])
     both = np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
-    left, top, right, bottom = window_around(both, sample.size, SMALLEST_VIEW * max(sample.size))
+    left, top, right, bottom = window_around(both, sample.size, MIN_VIEW * max(sample.size))
     size = max(int(right - left), 1), max(int(bottom - top), 1)
     labels = f"{found.class_name} {found.confidence:.2f}", suspect.label or ""
     kinds = f"found wrong {kind}", f"truth {kind}"

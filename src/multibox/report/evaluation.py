@@ -15,7 +15,7 @@ from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.data.dataset import Dataset, Sample, by_kind
 from multibox.detections import Detections
-from multibox.metrics.comparison import DRAWS, FEWEST_PICTURES, Comparison
+from multibox.metrics.comparison import DRAWS, MIN_PICTURES, Comparison
 from multibox.metrics.errors import KINDS, MISNAMED, MISSED, RIGHT, Review, confusion_matrix, review
 from multibox.metrics.scores import RULES, Scores
 from multibox.metrics.voc import Curve, counted
@@ -191,7 +191,7 @@ def write_comparison(path: Path, comparison: Comparison, dataset: Dataset) -> No
         warnings=dict.fromkeys(line for each in models for line in each.scores.warnings),
         rules=RULES,
         draws=DRAWS,
-        fewest=FEWEST_PICTURES,
+        fewest=MIN_PICTURES,
         reach=max(
             [0.01, *(abs(end) for gap in gaps for end in (gap.value, *(gap.interval or ())))]
         ),

@@ -16,7 +16,7 @@ from multibox.model.files import Model
 from multibox.model.priors import box_shapes, cell_step
 from multibox.report.evaluation import short_name
 from multibox.report.pages import encoded, marks, write_page
-from multibox.report.walkthrough import Forward, Lesson
+from multibox.report.walkthrough import Forward, TrainingStep
 
 CHANNELS_SHOWN = 3
 
@@ -27,7 +27,7 @@ def write_explanation(
     pixels: Pixels,
     forward: Forward,
     sample: Sample,
-    lesson: Lesson,
+    step: TrainingStep,
     *,
     name: str,
     labelled: bool,
@@ -63,16 +63,16 @@ def write_explanation(
         unknown=unknown,
         jpeg=encoded(Image.fromarray(pixels), "jpeg"),
         forward=forward,
-        lesson=lesson,
+        step=step,
         maps=[level | {"pictures": _views(x)} for level, x in zip(maps, forward.maps, strict=True)],
-        examples=[_example(spec.classes, *example) for example in lesson.examples],
+        examples=[_example(spec.classes, *example) for example in step.examples],
         data={
             "size": spec.size,
             "classes": spec.classes,
             "colours": [class_colour(i) for i in range(len(spec.classes))],
             "maps": maps,
             "shapes": ["1:1", "1:1 large", *oblongs],
-            "matchIou": lesson.match_iou,
+            "matchIou": step.match_iou,
             "pictureSize": sample.size,
             "calibrated": spec.calibration is not None,
             "maxDetections": spec.nms.max_detections,
@@ -80,8 +80,8 @@ def write_explanation(
             "candidates": _packed(forward.candidates),
             "candidateCount": forward.candidate_count,
             "objects": _rounded(objects),
-            "matches": _rounded(lesson.matches),
-            "negatives": _rounded(lesson.negatives),
+            "matches": _rounded(step.matches),
+            "negatives": _rounded(step.negatives),
         },
     )
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from PIL import Image
 
-from multibox.core.boxes import Floats
+from multibox.core.boxes import Floats, corner_scale
 from multibox.core.errors import MultiboxError, shell_words
 from multibox.core.files import write_atomically
 from multibox.core.spec import Size
@@ -17,7 +17,7 @@ from multibox.media.drawing import class_colour
 from multibox.media.images import read_picture
 
 THUMBNAIL = (560, 560)
-MOST_BOXES = 1000
+MAX_BOXES = 1000
 """On one picture of a gallery, which says so where there are more."""
 
 
@@ -36,7 +36,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
     )
     templates.filters |= {"data_url": data_url, "colour": class_colour, "commas": "{:,}".format}
     templates.filters["quoted"] = shell_words
-    templates.globals["most_boxes"] = MOST_BOXES
+    templates.globals["most_boxes"] = MAX_BOXES
     html = templates.get_template(template).render(**content)
     write_atomically(path, html.encode(errors="replace"))
 
@@ -75,7 +75,7 @@ def marks(
     """Boxes in the pixels of a picture of `size`. `colours` are class ids, if they are wanted."""
     tints, result = iter(colours), []
     for box, label, kind in zip(
-        (100 * xyxy / (size * 2)).clip(0, 100), labels, kinds, strict=False
+        (100 * xyxy / corner_scale(size)).clip(0, 100), labels, kinds, strict=False
     ):
         x0, y0, x1, y1 = box.tolist()
         style = f"left:{x0:.1f}%;top:{y0:.1f}%;width:{x1 - x0:.1f}%;height:{y1 - y0:.1f}%"

@@ -13,9 +13,9 @@ from multibox.core.boxes import Floats
 from multibox.metrics.voc import Curve
 
 COLOURS = ("#2563eb", "#ea580c", "#059669")
-MAX_POINTS, SMALLEST_POINTS = 4000, 200
+MAX_POINTS, MIN_POINTS = 4000, 200
 """Where there are too many objects to plot, the smallest are still all there."""
-SMALLEST_SIDE = 0.125
+MIN_OBJECT_SIDE = 0.125
 """In pixels. Anything thinner is plotted at this size."""
 
 
@@ -60,8 +60,8 @@ def size_chart(objects: Floats, default_boxes: Floats, tiny: float) -> bytes:
     """Widths and heights `[N, 2]` of objects and of default boxes, as SVG."""
     [axes] = new_axes()
     by_size = objects[objects.min(axis=1).argsort()]
-    smallest, rest = by_size[:SMALLEST_POINTS], by_size[SMALLEST_POINTS:]
-    shown = np.vstack([smallest, rest[:: 1 + len(rest) // MAX_POINTS]]).clip(min=SMALLEST_SIDE)
+    smallest, rest = by_size[:MIN_POINTS], by_size[MIN_POINTS:]
+    shown = np.vstack([smallest, rest[:: 1 + len(rest) // MAX_POINTS]]).clip(min=MIN_OBJECT_SIDE)
     is_tiny = shown.min(axis=1) < tiny
     dots: dict[str, Any] = {"s": 8, "color": COLOURS[0], "linewidths": 0, "rasterized": True}
     axes.scatter(*shown[~is_tiny].T, alpha=0.3, label="objects", **dots)

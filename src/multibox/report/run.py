@@ -12,7 +12,7 @@ from multibox.core.durations import format_duration
 from multibox.core.files import write_atomically
 from multibox.core.manifest import Manifest
 from multibox.media.drawing import draw_boxes
-from multibox.report.advice import Step, Verdict, format_epoch
+from multibox.report.advice import Assessment, Step, format_epoch
 from multibox.report.pages import encoded, write_page
 from multibox.report.plots import new_axes, rendered
 from multibox.training.run.state import RunState
@@ -84,7 +84,7 @@ def write_run_report(
     run: Path,
     state: RunState,
     best: Manifest,
-    verdict: Verdict,
+    verdict: Assessment,
     steps: Sequence[Step],
     evaluation: dict[str, Any],
 ) -> None:
@@ -123,7 +123,7 @@ def _settings(state: RunState) -> dict[str, str]:
         "Stage": "{} of {}".format(*recipe.stage) if recipe.stage[1] > 1 else "",
         "Batch size": str(recipe.batch),
         "Optimiser": OPTIMIZERS.get(recipe.optimizer, recipe.optimizer),
-        "Peak learning rate": f"{recipe.rate:g}",
+        "Peak learning rate": f"{recipe.lr:g}",
         "Objective": recipe.objective,
         "Augmentation": ", ".join(recipe.applied_augmentation.kinds) or "none",
         "Precision": recipe.precision,

@@ -12,7 +12,7 @@ from multibox.core.boxes import Floats, Pixels
 from multibox.core.progress import log
 from multibox.core.spec import ModelSpec
 from multibox.data.dataset import Sample
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.boxes import iou
 from multibox.model.decoding import class_scores, scored_boxes
 from multibox.model.files import Model
@@ -56,7 +56,7 @@ class Forward:
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingStep:
     """What one training step would make of the picture.
 
     Attributes:
@@ -91,7 +91,7 @@ def busiest_branch(model: Model, picture: Pixels) -> Model:
 
     def best_score(branch: Model) -> float:
         spec = branch.manifest.spec
-        images = torch.tensor(stretch(picture, spec.size, spec.antialias)).permute(2, 0, 1)[None]
+        images = torch.tensor(resize(picture, spec.size, spec.antialias)).permute(2, 0, 1)[None]
         return float(class_scores(branch.network(images.float()).logits, spec).max())
 
     network, manifest = max(branches_of(model), key=best_score)
@@ -156,7 +156,7 @@ def _columns(predictions: Predictions, scores: Tensor, spec: ModelSpec) -> dict[
 
 
 @torch.no_grad()
-def run_lesson(model: Model, predictions: Predictions, sample: Sample) -> Lesson:
+def run_training_step(model: Model, predictions: Predictions, sample: Sample) -> TrainingStep:
     """The sample's class ids must be the model's."""
     spec, priors, record = model.manifest.spec, model.network.priors(), model.manifest.training
     recipe = msgspec.convert(record.recipe, Recipe) if record and record.recipe else None
@@ -174,7 +174,7 @@ def run_lesson(model: Model, predictions: Predictions, sample: Sample) -> Lesson
     positive = loss.matched >= 0
     hardest = mine_hard_negatives(loss.box_conf, positive, ~positive, negatives)
     share = loss.box_conf[hardest].sum() / loss.box_conf[~positive].sum().clamp(min=1e-30)
-    return Lesson(
+    return TrainingStep(
         matches=_best_first(torch.column_stack([box, owner, overlap])).numpy(),
         negatives=hardest_first[:NEGATIVES_SHOWN].numpy(),
         negative_count=len(negative),

@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class World:
+class ProcessGroup:
     """This process's place. With `size` 1, every method is trivial."""
 
     device: torch.device
@@ -93,14 +93,14 @@ class World:
                 distributed.broadcast(buffer, 0)
 
     def wrap(self, module: nn.Module) -> nn.Module:
-        """The module, with its gradients averaged over the world."""
+        """The module, with its gradients averaged over the processes."""
         if self.size == 1:
             return module
         return nn.parallel.DistributedDataParallel(module)
 
 
 @contextmanager
-def join_world(device: torch.device) -> Iterator[World]:
+def join_process_group(device: torch.device) -> Iterator[ProcessGroup]:
     """Join the other processes, if `torchrun` started any. Only the main one logs meanwhile.
 
     Training seeds torch's random numbers and lets cuDNN time its kernels. Both are undone after.
@@ -111,14 +111,14 @@ def join_world(device: torch.device) -> Iterator[World]:
         stack.callback(setattr, cudnn, "benchmark", cudnn.benchmark)
         cudnn.benchmark = True
         if int(os.environ.get("WORLD_SIZE", "1")) == 1:
-            yield World(device)
+            yield ProcessGroup(device)
             return
         if device.type == "cuda":
             torch.cuda.set_device(device)
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
         stack.callback(distributed.destroy_process_group)
-        world = World(device, distributed.get_rank(), distributed.get_world_size())
-        if not world.is_main:
+        processes = ProcessGroup(device, distributed.get_rank(), distributed.get_world_size())
+        if not processes.is_main:
             stack.callback(log.setLevel, log.level)
             log.setLevel(logging.ERROR)
-        yield world
+        yield processes

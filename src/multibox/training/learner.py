@@ -13,7 +13,7 @@ from multibox.model.network import SSD
 from multibox.training.batches.augment import augment
 from multibox.training.batches.targets import Targets, to_device
 from multibox.training.cpu import freeze, guard_convolutions
-from multibox.training.distributed import World
+from multibox.training.distributed import ProcessGroup
 from multibox.training.objectives import OBJECTIVES
 from multibox.training.optimizers import build_optimizers
 from multibox.training.recipes import Recipe
@@ -22,18 +22,20 @@ from multibox.training.recipes import Recipe
 class Learner:
     """Trains `network` in place. `average` is the model to validate and to keep."""
 
-    def __init__(self, network: SSD, recipe: Recipe, world: World) -> None:
-        self.recipe, self.world = recipe, world
-        self.network = network.to(world.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    def __init__(self, network: SSD, recipe: Recipe, processes: ProcessGroup) -> None:
+        self.recipe, self.processes = recipe, processes
+        self.network = network.to(processes.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.average = copy.deepcopy(network).eval().requires_grad_(False)
         freeze(network, recipe.frozen_stride)
-        if world.device.type == "cpu" and recipe.precision == "bfloat16":
+        if processes.device.type == "cpu" and recipe.precision == "bfloat16":
             guard_convolutions(network)
         self._loss = OBJECTIVES[recipe.objective].load(recipe)
-        self._parallel = world.wrap(LearnedLayers(network) if recipe.views else network)
+        self._parallel = processes.wrap(LearnedLayers(network) if recipe.views else network)
         self._optimizers = build_optimizers(network, recipe)
         self._weights = [weight for weight in network.parameters() if weight.requires_grad]
-        self._scaler = torch.GradScaler(world.device.type, enabled=recipe.precision == "float16")
+        self._scaler = torch.GradScaler(
+            processes.device.type, enabled=recipe.precision == "float16"
+        )
         self._priors: dict[Size, Tensor] = {}
         self._currents, self._averages = (
             [x for x in without_frozen_backbone(model).values() if x.is_floating_point()]
@@ -49,8 +51,8 @@ class Learner:
         The random numbers depend on the seed and the step's `number` alone, so that a resumed
         run draws what an unbroken one would.
         """
-        recipe, device = self.recipe, self.world.device
-        seeds = np.random.SeedSequence([recipe.seed, self.world.rank, number])
+        recipe, device = self.recipe, self.processes.device
+        seeds = np.random.SeedSequence([recipe.seed, self.processes.rank, number])
         _seed(int(seeds.generate_state(1)[0]), device)
         size = recipe.size_at(progress, self.network.spec.size, number)
         if size not in self._priors:
@@ -65,7 +67,7 @@ class Learner:
             predictions = self._parallel(inputs)
         loss = self._loss(predictions, self._priors[size], targets.to(device), size)
         self._scaler.scale(torch.stack([*loss.terms.values()]).sum()).backward()
-        self._update(recipe.rate_at(progress))
+        self._update(recipe.lr_at(progress))
         torch._foreach_lerp_(self._averages, self._currents, 1 / (1 + recipe.averaging * number))
         return {name: term.detach() for name, term in loss.terms.items()}
 
@@ -99,7 +101,7 @@ class Learner:
             scale = {"scale": float(tensors["loss_scale"])}
             self._scaler.load_state_dict(self._scaler.state_dict() | scale)
 
-    def _update(self, rate: float) -> None:
+    def _update(self, lr: float) -> None:
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)
         overflowed = False
@@ -109,7 +111,7 @@ class Learner:
             overflowed = self._scaler.is_enabled() and not norm.isfinite()
         for optimizer in self._optimizers:
             for group in optimizer.param_groups:
-                group["lr"] = rate * group["share"]
+                group["lr"] = lr * group["share"]
             if not overflowed:
                 optimizer.step()
             optimizer.zero_grad()

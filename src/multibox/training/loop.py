@@ -30,7 +30,7 @@ WATCH_STEPS = 10
 BLOW_UP = 10
 """Healthy weights stay well within this multiple of their first length."""
 TRAINED_PER_VALIDATED = 6
-MOST_VALIDATIONS = 20
+MAX_VALIDATIONS = 20
 VALIDATION_CACHE_SHARE = 0.1
 FINISH_SECONDS = 20
 """What a timed run keeps back for its export and its report."""
@@ -64,19 +64,19 @@ class Loop:
         kept: Sequence[Model] = (),
     ) -> None:
         self.learner, self.dataset, self.run, self.state = learner, dataset, run, state
-        self.world = world = learner.world
+        self.processes = processes = learner.processes
         for_validation = int(VALIDATION_CACHE_SHARE * cache_bytes)
         self._feed: PictureFeed | FeatureFeed
         self._features = None
         if state.recipe.views:
             self._features = FeatureCache(
-                run.features, learner.average, state.recipe, world.threads
+                run.features, learner.average, state.recipe, processes.threads
             )
-            self._feed = FeatureFeed(dataset, state, world, self._features)
+            self._feed = FeatureFeed(dataset, state, processes, self._features)
         else:
-            self._feed = PictureFeed(dataset, state, world, cache_bytes - for_validation)
+            self._feed = PictureFeed(dataset, state, processes, cache_bytes - for_validation)
         self._validator = Validator(
-            dataset.splits["val"], state.spec, world, for_validation, self._features
+            dataset.splits["val"], state.spec, processes, for_validation, self._features
         )
         self._inventory, self._kept = inventory, kept
         self._best: Validation | None = None
@@ -99,7 +99,7 @@ class Loop:
         try:
             if isinstance(self._feed, FeatureFeed) and self.state.progress < 1:
                 self._feed.prepare(lambda: self._tick(time.monotonic() - clock_zero))
-            self._train(clock_zero, callback if self.world.is_main else None)
+            self._train(clock_zero, callback if self.processes.is_main else None)
             best = self._best or self.score_best_again()
         except MultiboxError:
             self._remove_features()
@@ -134,16 +134,18 @@ class Loop:
                     callback({name: x for name, x in row.columns().items() if x is not None})
 
     def score_best_again(self) -> Validation:
-        """Validate the best model of an earlier sitting, and store its new scores with it."""
-        weights, manifest = self.world.on_main(lambda: read_tensors(self.run.best, Manifest))
+        """Validate the best model on disk again, and store its new scores with it."""
+        weights, manifest = self.processes.on_main(lambda: read_tensors(self.run.best, Manifest))
         network = SSD.with_weights(self.state.spec, first_branch(weights))
         record = manifest.training or self.state.record
         record = replace(self.state.record, epochs=record.epochs, seconds=record.seconds)
-        return self._keep_as_best(self._validator.validate(network.to(self.world.device), record))
+        return self._keep_as_best(
+            self._validator.validate(network.to(self.processes.device), record)
+        )
 
     def save(self) -> None:
         """Write the checkpoint, unless the weights have blown up."""
-        if self.world.is_main:
+        if self.processes.is_main:
             self._stop_if_diverged()
             began = time.monotonic()
             tensors = self.learner.state() | kept_weights(self._kept) | {INVENTORY: self._inventory}
@@ -179,7 +181,7 @@ class Loop:
             kept_back = min(FINISH_SECONDS + steps * self._step_seconds, recipe.seconds / 2)
             left = max(recipe.seconds - kept_back, earliest_end) - now
             progress = 1 - (1 - state.progress) * left / (left + passed) if left > 0 else 1.0
-            state.progress = self.world.broadcast(progress)
+            state.progress = self.processes.broadcast(progress)
 
     def _validation_is_due(self) -> bool:
         state = self.state
@@ -188,7 +190,7 @@ class Loop:
         half_an_epoch = state.record.train_pictures / 2
         return state.progress >= 1 or (
             trained >= max(TRAINED_PER_VALIDATED * len(self._validator.samples), half_an_epoch)
-            and progress + 1 / MOST_VALIDATIONS <= state.progress <= 1 - 0.5 / MOST_VALIDATIONS
+            and progress + 1 / MAX_VALIDATIONS <= state.progress <= 1 - 0.5 / MAX_VALIDATIONS
         )
 
     def _stop_if_diverged(self) -> None:
@@ -199,7 +201,7 @@ class Loop:
         kept = self.run.best if self.run.best.exists() else self.run.checkpoint
         raise MultiboxError(
             f"Training diverged by step {self.state.step}: the weights {what}. The learning rate, "
-            f"{self.state.recipe.rate:g}, is too high.\nThe last good weights are in {kept}. "
+            f"{self.state.recipe.lr:g}, is too high.\nThe last good weights are in {kept}. "
             "Start a new run with a lower --rate."
         )
 
@@ -211,11 +213,11 @@ class Loop:
         }
         self._losses.clear()
         losses = mean_losses(recent, self.epoch, state.log)
-        row = LogRow(self.epoch, state.seconds, state.recipe.rate_at(state.progress), losses)
+        row = LogRow(self.epoch, state.seconds, state.recipe.lr_at(state.progress), losses)
         if validate:
             self._validate(row)
         state.log.append(row)
-        if self.world.is_main:
+        if self.processes.is_main:
             write_log(state.log, self.run.metrics)
         return row
 
@@ -225,7 +227,7 @@ class Loop:
         validation = self._validator.validate(self.learner.average, record)
         row.voc07_map, row.voc_map = validation.voc07_map, validation.voc_map
         state.validated_at = state.step, state.progress
-        if self.world.is_main:
+        if self.processes.is_main:
             save_joined(validation.model, self._kept, self.run.last)
         if is_best := validation.voc_map >= state.best_score:
             self._keep_as_best(validation)
@@ -237,6 +239,6 @@ class Loop:
 
     def _keep_as_best(self, validation: Validation) -> Validation:
         self._best, self.state.best_score = validation, validation.voc_map
-        if self.world.is_main:
+        if self.processes.is_main:
             save_joined(validation.model, self._kept, self.run.best)
         return validation

@@ -101,5 +101,5 @@ def build_optimizers(network: SSD, recipe: Recipe) -> list[Optimizer]:
 
 def _share(name: str, recipe: Recipe) -> float:
     if name.startswith(BACKBONE):
-        return recipe.backbone_rate
-    return recipe.class_rate if name.startswith("conf.") else 1.0
+        return recipe.backbone_lr_scale
+    return recipe.class_lr_scale if name.startswith("conf.") else 1.0

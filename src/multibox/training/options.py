@@ -12,7 +12,7 @@ from multibox.core.spec import MAX_SIDE, MIN_SIDE, ModelSpec, Size
 from multibox.model.designs import DEFAULT_MODEL
 from multibox.training.objectives import OBJECTIVES
 
-LARGEST_SEED = 2**63 - 1
+MAX_SEED = 2**63 - 1
 Init = Literal["imagenet", "random"]
 Callback = Callable[[dict[str, float]], object]
 """Takes a row of `metrics.csv` by the names of its columns, without those that are empty."""
@@ -70,8 +70,8 @@ class TrainOptions:
         sides = self.size if isinstance(self.size, tuple | list) else (self.size, self.size)
         if self.size is not None and not _pair_within(sides, MIN_SIDE, MAX_SIDE):
             raise MultiboxError(f"each side of --size must be from {MIN_SIDE} to {MAX_SIDE}")
-        if not _within(self.seed, Integral, 0, LARGEST_SEED):
-            raise MultiboxError(f"--seed must be a whole number from 0 to {LARGEST_SEED}")
+        if not _within(self.seed, Integral, 0, MAX_SEED):
+            raise MultiboxError(f"--seed must be a whole number from 0 to {MAX_SEED}")
         if self.cache_gb is not None and not _within(self.cache_gb, Real, 0, 1e6):
             raise MultiboxError("--cache-gb must be a number from 0 to a million")
         _require_choice("objective", self.objective, OBJECTIVES)

@@ -4,17 +4,17 @@ import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 from msgspec.structs import replace
 
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import ModelSpec, Size
 from multibox.model.designs import DESIGNS
 from multibox.training.objectives import OBJECTIVES, usual_objective
-from multibox.training.options import LARGEST_SEED, TrainOptions
+from multibox.training.options import MAX_SEED, TrainOptions
 
 if TYPE_CHECKING:
-    from multibox.training.distributed import World
+    from multibox.training.distributed import ProcessGroup
 
 Precision = Literal["float32", "bfloat16", "float16"]
 
@@ -71,9 +71,9 @@ class Recipe(Struct, frozen=True, kw_only=True):
         hard_negatives: whether they are those with the highest loss, or else random ones.
         optimizer: with `muon`, AdamW takes all that Muon does not.
         muon_layers: the parts of the network whose channel-mixing filters Muon takes.
-        rate: the peak learning rate.
-        backbone_rate: the backbone's share of that rate.
-        class_rate: the class head's multiple of that rate.
+        lr: the peak learning rate.
+        backbone_lr_scale: the backbone's share of that rate.
+        class_lr_scale: the class head's multiple of that rate.
         weight_decay: on filters; never on biases and norms.
         warmup: the share of the run in which the rate rises.
         decay: a `linear` fall to zero, or the paper's two tenfold `steps`.
@@ -98,9 +98,9 @@ class Recipe(Struct, frozen=True, kw_only=True):
     hard_negatives: bool = True
     optimizer: Literal["muon", "adamw", "sgd"]
     muon_layers: tuple[str, ...] = ("features",)
-    rate: float
-    backbone_rate: float
-    class_rate: float = 1.0
+    lr: float = field(name="rate")
+    backbone_lr_scale: float = field(name="backbone_rate")
+    class_lr_scale: float = field(default=1.0, name="class_rate")
     weight_decay: float
     warmup: float = 0.03
     decay: Literal["linear", "steps"] = "linear"
@@ -128,13 +128,13 @@ class Recipe(Struct, frozen=True, kw_only=True):
         number, stages = self.stage
         return (number - 1 + progress) / stages
 
-    def rate_at(self, progress: float) -> float:
+    def lr_at(self, progress: float) -> float:
         """The learning rate outside the backbone. Each stage warms up its new optimiser."""
         rise = min(1.0, 0.02 + progress / self.warmup)
         progress = self.overall(progress)
         if self.decay == "steps":
-            return self.rate * rise * 0.1 ** ((progress >= 4 / 6) + (progress >= 5 / 6))
-        return self.rate * rise * max(1 - progress, 0.01)
+            return self.lr * rise * 0.1 ** ((progress >= 4 / 6) + (progress >= 5 / 6))
+        return self.lr * rise * max(1 - progress, 0.01)
 
     def size_at(self, progress: float, full: Size, step: int = 0) -> Size:
         """The input size, which changes 32 pixels at a time."""
@@ -154,12 +154,12 @@ LARGE_DATA = 2000
 """From this many pictures on, batches are larger and mosaic pays."""
 VERY_LARGE_DATA = 20_000
 """From this many on, there is enough to change the backbone and to repeat rare classes."""
-FEWEST_STEPS = 300
+MIN_STEPS = 300
 ALL_NEGATIVES = 1e9
 """What is stored in the place of infinity, which JSON lacks."""
 MID_SCHEDULE_AVERAGING = 0.25
 """A stage that ends at a high learning rate has noisy weights, so it averages more of them."""
-WANTED_VIEWS, MOST_VIEWS_EACH = 3000, 24
+WANTED_VIEWS, MAX_VIEWS_EACH = 3000, 24
 """A frozen backbone's features are cached for several views of each picture, up to these."""
 
 GENTLE = Augmentation(
@@ -175,7 +175,7 @@ STRONG = Augmentation(
 )
 
 
-class Job(NamedTuple):
+class Situation(NamedTuple):
     """What a recipe may depend on.
 
     Attributes:
@@ -200,99 +200,99 @@ class Job(NamedTuple):
         return self.pictures >= VERY_LARGE_DATA
 
 
-def general(job: Job) -> Recipe:
+def general(situation: Situation) -> Recipe:
     """AdamW on everything. It serves every design that has no line in `RECIPES`."""
-    large, very_large = job.large, job.very_large
+    large, very_large = situation.large, situation.very_large
     return Recipe(
         epochs=60 if large else 40,
-        batch=(8 if job.on_cpu else 32) * job.processes if large else 8,
+        batch=(8 if situation.on_cpu else 32) * situation.processes if large else 8,
         optimizer="adamw",
-        rate=1e-3,
-        backbone_rate=0.2,
+        lr=1e-3,
+        backbone_lr_scale=0.2,
         weight_decay=0.05,
-        frozen_stride=8 if job.on_cpu else 0,
+        frozen_stride=8 if situation.on_cpu else 0,
         # With very large data, the small inputs that save time would lose the small objects.
-        first_scale=0.75 if very_large else (0.6 if large else 0.7) if job.on_cpu else 1.0,
+        first_scale=0.75 if very_large else (0.6 if large else 0.7) if situation.on_cpu else 1.0,
         multi_scale=very_large,
         rare_share=0.03 if very_large else 0.0,
         # A CPU sees very large data too few times to overfit it.
-        augmentation=STRONG if large and not (very_large and job.on_cpu) else GENTLE,
+        augmentation=STRONG if large and not (very_large and situation.on_cpu) else GENTLE,
     )
 
 
-def lite(job: Job) -> Recipe:
+def lite(situation: Situation) -> Recipe:
     """Its filters are small enough for Muon to take them all, at a far higher rate.
 
     A short run on little data has a few hundred steps to learn new classes, over features that are
     already good, so their head learns faster than the rest. Known classes only lose by that.
     A detector that goes on with its own classes on very large data would unlearn at the full rate.
     """
-    continuing = job.very_large and job.fine_tuning and not job.new_classes
+    continuing = situation.very_large and situation.fine_tuning and not situation.new_classes
     return replace(
-        general(job),
-        batch=32 * job.processes if job.large else 8,
+        general(situation),
+        batch=32 * situation.processes if situation.large else 8,
         optimizer="muon",
-        rate=3e-3 if continuing else 1e-2 if job.large else 5e-3,
-        backbone_rate=0.08 if job.very_large else 0.03 if job.large else 0.05,
-        class_rate=6.0 if job.new_classes and not job.large else 1.0,
+        lr=3e-3 if continuing else 1e-2 if situation.large else 5e-3,
+        backbone_lr_scale=0.08 if situation.very_large else 0.03 if situation.large else 0.05,
+        class_lr_scale=6.0 if situation.new_classes and not situation.large else 1.0,
         cpu_bfloat16=True,
     )
 
 
-def classic(job: Job) -> Recipe:
+def classic(situation: Situation) -> Recipe:
     """`lite`'s optimiser, with the paper's patches where there is data enough to learn from them.
 
     Its backbone does all the work of the two finest maps, so it learns faster than `lite`'s. Its
     default boxes grow with the input, so what it learned at a smaller one would not carry over.
     """
     return replace(
-        lite(job),
-        backbone_rate=0.1,
+        lite(situation),
+        backbone_lr_scale=0.1,
         first_scale=1.0,
-        augmentation=Augmentation(zoom_out=2.0) if job.large else GENTLE,
+        augmentation=Augmentation(zoom_out=2.0) if situation.large else GENTLE,
     )
 
 
-def vgg(job: Job) -> Recipe:
+def vgg(situation: Situation) -> Recipe:
     """VGG's filters are too large to orthogonalise at every step, so Muon takes only the heads."""
     return Recipe(
-        epochs=8 if job.on_cpu else 100,
-        batch=2 if job.on_cpu else 32 if job.large else 8,
+        epochs=8 if situation.on_cpu else 100,
+        batch=2 if situation.on_cpu else 32 if situation.large else 8,
         optimizer="muon",
         muon_layers=("loc", "conf"),
-        rate=5e-4,
-        backbone_rate=0.2,
+        lr=5e-4,
+        backbone_lr_scale=0.2,
         weight_decay=0.05,
-        frozen_stride=4 if job.on_cpu else 2,
-        augmentation=Augmentation() if job.large else GENTLE,
+        frozen_stride=4 if situation.on_cpu else 2,
+        augmentation=Augmentation() if situation.large else GENTLE,
         cpu_bfloat16=True,
     )
 
 
-def base(job: Job) -> Recipe:
+def base(situation: Situation) -> Recipe:
     """Only the layers over the frozen backbone learn. On a CPU they do so from cached features."""
-    views = max(min(round(WANTED_VIEWS / job.pictures), MOST_VIEWS_EACH), 1)
+    views = max(min(round(WANTED_VIEWS / situation.pictures), MAX_VIEWS_EACH), 1)
     return replace(
-        lite(job),
-        epochs=12 if job.large else 40,
-        batch=16 * job.processes if job.large else 8,
-        rate=5e-3 if job.large else 3e-3,
+        lite(situation),
+        epochs=12 if situation.large else 40,
+        batch=16 * situation.processes if situation.large else 8,
+        lr=5e-3 if situation.large else 3e-3,
         frozen_stride=0,
         first_scale=1.0,
-        views=views if job.on_cpu else 0,
+        views=views if situation.on_cpu else 0,
         augmentation=GENTLE,
     )
 
 
-def paper(job: Job) -> Recipe:
+def paper(situation: Situation) -> Recipe:
     """The paper's section 3.1, with a short warm-up."""
     steps, batch = 60_000, 32
     return Recipe(
-        epochs=steps * batch / job.pictures,
+        epochs=steps * batch / situation.pictures,
         batch=batch,
         optimizer="sgd",
-        rate=1e-3,
-        backbone_rate=1.0,
+        lr=1e-3,
+        backbone_lr_scale=1.0,
         weight_decay=5e-4,
         warmup=500 / steps,
         decay="steps",
@@ -301,7 +301,7 @@ def paper(job: Job) -> Recipe:
     )
 
 
-RECIPES: dict[str, Callable[[Job], Recipe]] = {
+RECIPES: dict[str, Callable[[Situation], Recipe]] = {
     "lite": lite,
     "classic": classic,
     "base": base,
@@ -312,20 +312,26 @@ RECIPES: dict[str, Callable[[Job], Recipe]] = {
 
 
 def choose_recipe(
-    spec: ModelSpec, pictures: int, world: "World", options: TrainOptions, known: int | None = None
+    spec: ModelSpec,
+    pictures: int,
+    processes: "ProcessGroup",
+    options: TrainOptions,
+    known: int | None = None,
 ) -> Recipe:
     """The design's recipe, with whatever the options state.
 
     `known` is how many of the classes the starting detector has, if the run starts from one.
     """
     new_classes = known is not None and known < len(spec.classes)
-    on_cpu = world.device.type == "cpu"
-    job = Job(pictures, on_cpu, world.size, known is not None, new_classes)
-    recipe = _recipe_of(spec)(job)
+    on_cpu = processes.device.type == "cpu"
+    situation = Situation(pictures, on_cpu, processes.size, known is not None, new_classes)
+    recipe = _recipe_of(spec)(situation)
     if options.paper:
-        recipe = replace(paper(job), cpu_bfloat16=recipe.cpu_bfloat16)
-    batch = max(min(int(options.batch or recipe.batch), pictures) // world.size, 1) * world.size
-    epochs = options.epochs or max(recipe.epochs or 0, math.ceil(FEWEST_STEPS * batch / pictures))
+        recipe = replace(paper(situation), cpu_bfloat16=recipe.cpu_bfloat16)
+    batch = (
+        max(min(int(options.batch or recipe.batch), pictures) // processes.size, 1) * processes.size
+    )
+    epochs = options.epochs or max(recipe.epochs or 0, math.ceil(MIN_STEPS * batch / pictures))
     augmentation, (stage, stages) = recipe.augmentation, options.stage
     objective = options.objective or usual_objective(spec)
     changed = options.match_iou or options.negatives or not options.hard_negatives
@@ -345,11 +351,11 @@ def choose_recipe(
         match_iou=float(options.match_iou or recipe.match_iou),
         negatives=float(min(options.negatives or recipe.negatives, ALL_NEGATIVES)),
         hard_negatives=bool(options.hard_negatives),
-        rate=float(options.rate or recipe.rate),
+        lr=float(options.rate or recipe.lr),
         frozen_stride=0 if options.init == "random" else recipe.frozen_stride,
-        precision=world.precision(recipe.cpu_bfloat16),
+        precision=processes.precision(recipe.cpu_bfloat16),
         # Each stage draws other pictures, and so does each process, which adds its rank.
-        seed=(int(options.seed) + (stage - 1) * world.size) % (LARGEST_SEED + 1),
+        seed=(int(options.seed) + (stage - 1) * processes.size) % (MAX_SEED + 1),
         augmentation=replace(
             augmentation,
             mirror=bool(options.mirror),
@@ -361,7 +367,7 @@ def choose_recipe(
     )
 
 
-def _recipe_of(spec: ModelSpec) -> Callable[[Job], Recipe]:
+def _recipe_of(spec: ModelSpec) -> Callable[[Situation], Recipe]:
     """The recipe of the design with this name, or else of the first with these layers."""
     alike = [name for name, d in DESIGNS.items() if d.features["type"] == spec.features["type"]]
     same_backbone = (name for name in alike if DESIGNS[name].backbone == spec.backbone)

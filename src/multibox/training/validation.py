@@ -23,7 +23,7 @@ from multibox.model.network import SSD
 from multibox.model.nms import non_max_suppression
 from multibox.training.batches.feature_cache import FeatureCache, View
 from multibox.training.batches.loader import Loader
-from multibox.training.distributed import World
+from multibox.training.distributed import ProcessGroup
 
 CPU_BATCH = 4
 
@@ -51,13 +51,18 @@ class Validator:
         self,
         samples: Sequence[Sample],
         spec: ModelSpec,
-        world: World,
+        processes: ProcessGroup,
         cache_bytes: int,
         features: FeatureCache | None = None,
     ) -> None:
-        self.samples, self._spec, self._world, self._features = samples, spec, world, features
-        mine = world.shard(samples)
-        self._loader = Loader(mine, spec.size, cache_bytes, spec.antialias, world.threads)
+        self.samples, self._spec, self._processes, self._features = (
+            samples,
+            spec,
+            processes,
+            features,
+        )
+        mine = processes.shard(samples)
+        self._loader = Loader(mine, spec.size, cache_bytes, spec.antialias, processes.threads)
 
     def validate(self, network: SSD, record: TrainingRecord) -> Validation:
         """Every process must call it, and gets the same. `network` is not yet calibrated."""
@@ -81,15 +86,15 @@ class Validator:
         return Validation(Model(network, manifest), samples, found, voc07_map, voc_map)
 
     def _detect(self, network: SSD) -> list[Detections | None]:
-        self._world.copy_buffers(network)
+        self._processes.copy_buffers(network)
         cache = self._features
         mine = self._from_features(network, cache) if cache else self._from_pictures(network)
-        shards, size = self._world.gather(mine), self._world.size
+        shards, size = self._processes.gather(mine), self._processes.size
         return [shards[i % size][i // size] for i in range(len(self.samples))]
 
     def _from_pictures(self, network: SSD) -> list[Detections | None]:
         loader, spec = self._loader, self._spec
-        runtime = TorchRuntime(describe(network), self._world.device)
+        runtime = TorchRuntime(describe(network), self._processes.device)
         mine, batch = range(len(loader.samples)), max(runtime.batch, CPU_BATCH)
         found: list[Detections] = []
         for pixels, indices in loader.batches(mine[i : i + batch] for i in mine[::batch]):

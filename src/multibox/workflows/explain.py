@@ -16,7 +16,7 @@ from multibox.data.dataset import Dataset, Sample
 from multibox.data.load import as_dataset
 from multibox.data.reading.pairing import PictureIndex
 from multibox.media.images import read_picture
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.designs import EXPLAINED_MODEL
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
@@ -41,21 +41,21 @@ def explain(
     with needs_train_extra("explain"):
         from multibox.model.files import load_model
         from multibox.report.explanation import write_explanation
-        from multibox.report.walkthrough import busiest_branch, run_forward, run_lesson
+        from multibox.report.walkthrough import busiest_branch, run_forward, run_training_step
 
     loaded = busiest_branch(load_model(model or EXPLAINED_MODEL), np.asarray(picture.image))
     spec, threshold = loaded.manifest.spec, loaded.manifest.default_score
-    pixels = stretch(np.asarray(picture.image), spec.size, spec.antialias)
+    pixels = resize(np.asarray(picture.image), spec.size, spec.antialias)
     forward = run_forward(loaded.network, pixels)
     unknown: Counter[str] = Counter()
     if labels:
         sample, unknown = _labelled(file, picture.size, as_dataset(labels), spec.classes)
     else:
         sample = _stand_in(file, picture.size, forward.kept[forward.kept[:, 5] > threshold])
-    lesson = run_lesson(loaded, forward.predictions, sample)
+    step = run_training_step(loaded, forward.predictions, sample)
     path = _page_path(Path(out or "runs/explain"), file)
     write_explanation(
-        path, loaded, pixels, forward, sample, lesson,
+        path, loaded, pixels, forward, sample, step,
         name=str(model or EXPLAINED_MODEL), labelled=bool(labels), unknown=unknown,
     )  # fmt: skip
     return path

@@ -23,7 +23,7 @@ from multibox.data.splits import spread
 from multibox.inference.detector import Detector
 from multibox.inference.timing import TIMED_PICTURES, median_milliseconds
 from multibox.media.images import read_picture
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.metrics.comparison import differences
 from multibox.metrics.voc import curves, mean_average_precision
 from multibox.training.run.folder import load_run_data, validation_names
@@ -192,4 +192,4 @@ def _compare(detectors: list[Detector], samples: list[Sample], classes: list[str
 
 
 def _pixels(sample: Sample, spec: ModelSpec) -> Pixels:
-    return stretch(np.asarray(read_picture(sample.image).image), spec.size, spec.antialias)
+    return resize(np.asarray(read_picture(sample.image).image), spec.size, spec.antialias)

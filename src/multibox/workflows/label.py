@@ -14,7 +14,7 @@ from multibox.core.thresholds import Score, Thresholds
 from multibox.data.reading.repair import NOT_CLASSES
 from multibox.inference.sources import Source, find_sources
 from multibox.labelling import DEFAULT_LABELLER, DEFAULT_SCORE
-from multibox.labelling.answers import DECODED_FOR, LOWEST_SCORE, Answer, Answers, digest_of
+from multibox.labelling.answers import DECODED_FOR, MIN_SCORE, Answer, Answers, digest_of
 from multibox.labelling.draft import Draft
 from multibox.labelling.folder import DraftFolder
 from multibox.labelling.judging import DOUBT, judge, tally
@@ -52,8 +52,8 @@ def label(
     names = _class_names(classes)
     thresholds = Thresholds(DEFAULT_SCORE).changed(score, names)
     limits = thresholds.of(names)
-    if min(limits) < LOWEST_SCORE / DOUBT:
-        raise MultiboxError(f"the score must be at least {LOWEST_SCORE / DOUBT:g}")
+    if min(limits) < MIN_SCORE / DOUBT:
+        raise MultiboxError(f"the score must be at least {MIN_SCORE / DOUBT:g}")
     folder = DraftFolder(Path(out) if out else free_path(Path("draft")), to, names)
     failures: list[MultiboxError] = []
     pictures = _pictures(photos, folder, failures)

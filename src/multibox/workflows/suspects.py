@@ -20,7 +20,7 @@ from multibox.media.images import read_picture
 from multibox.metrics.scores import in_classes
 from multibox.metrics.suspects import Disagreements, Suspect
 
-SMALLEST_CLOSE_UP = 64
+MIN_CLOSE_UP = 64
 CORNERS = ("xmin", "ymin", "xmax", "ymax")
 HEADER = (
     *("picture", "split", "kind", "suspicion", "label", *(f"label_{name}" for name in CORNERS)),
@@ -74,7 +74,7 @@ def _calibrations(spec: ModelSpec, classes: Sequence[str]) -> dict[int, Calibrat
 def _close_up(detector: Detector, pixels: Pixels, box: Floats) -> Detections:
     """A second look at one object, enlarged and mirrored, so that chance mistakes do not repeat."""
     size = pixels.shape[1], pixels.shape[0]
-    left, top, right, bottom = window_around(box, size, SMALLEST_CLOSE_UP).tolist()
+    left, top, right, bottom = window_around(box, size, MIN_CLOSE_UP).tolist()
     view = pixels[top:bottom, left:right, :]
     mirrored = _was_taught_mirrored(detector)
     found = detector(np.ascontiguousarray(view[:, ::-1] if mirrored else view))

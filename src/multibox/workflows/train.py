@@ -16,7 +16,7 @@ from multibox.data.load import Data, as_dataset
 from multibox.data.splits import spread
 from multibox.metrics.scores import score
 from multibox.model.designs import DEFAULT_MODEL
-from multibox.report.advice import BARELY_TRAINED, Trend, judge_run, next_steps
+from multibox.report.advice import BARELY_TRAINED, Trend, assess_run, next_steps
 from multibox.report.evaluation import evaluation_content
 from multibox.report.run import save_curves, save_samples, write_run_report
 from multibox.training.options import Callback, Init, TrainOptions
@@ -135,16 +135,19 @@ def train(
 def _run(dataset: Dataset, options: TrainOptions, callback: Callback | None, began: float) -> Path:
     with needs_train_extra("Training"):
         from multibox.model.devices import pick_device
-        from multibox.training.distributed import join_world
+        from multibox.training.distributed import join_process_group
         from multibox.training.run.folder import claim_run_folder
         from multibox.training.setup.build import resume_run, start_run
         from multibox.training.setup.memory import explaining_out_of_memory
 
     claim = claim_run_folder(options.out, dataset.name, options.resume)
     with ExitStack() as claimed:
-        with join_world(pick_device(options.device)) as world, explaining_out_of_memory():
-            run = world.on_main(lambda: claimed.enter_context(claim))
-            resumable, finished = world.broadcast((run.checkpoint.exists(), run.best.exists()))
+        with (
+            join_process_group(pick_device(options.device)) as processes,
+            explaining_out_of_memory(),
+        ):
+            run = processes.on_main(lambda: claimed.enter_context(claim))
+            resumable, finished = processes.broadcast((run.checkpoint.exists(), run.best.exists()))
             if finished and not resumable:
                 log.info("%s is finished; there is nothing to resume", run.path)
                 return run.path
@@ -152,12 +155,12 @@ def _run(dataset: Dataset, options: TrainOptions, callback: Callback | None, beg
                 log.warning(
                     "%s holds no checkpoint, so training starts from the beginning", run.path
                 )
-            loop = (resume_run if resumable else start_run)(dataset, options, run, world)
+            loop = (resume_run if resumable else start_run)(dataset, options, run, processes)
             loop.save()
-            if world.is_main:
+            if processes.is_main:
                 _show_data(loop)
             best = loop.fit(began, callback)
-        if world.is_main:
+        if processes.is_main:
             _export_and_report(loop, best, dataset, options)
             run.checkpoint.unlink()
     return run.path
@@ -183,7 +186,7 @@ def _export_and_report(
     except MultiboxError as error:
         log.warning("%s", error)
     scores = score(best.samples, best.found, dataset.classes, "val")
-    verdict = judge_run(state.log, state.step, state.first_loss)
+    verdict = assess_run(state.log, state.step, state.first_loss)
     steps = next_steps(verdict, given, run.path, state, options)
     content = evaluation_content(scores, dataset, best.samples, best.found, best.model.manifest)
     write_run_report(run.path, state, best.model.manifest, verdict, steps, content)

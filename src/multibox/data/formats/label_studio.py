@@ -12,7 +12,7 @@ from urllib.parse import quote, unquote
 from lxml import etree
 from lxml.builder import E
 
-from multibox.core.boxes import xyxy_to_xywh
+from multibox.core.boxes import corner_scale, xyxy_to_xywh
 from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.reading.inventory import Inventory
 from multibox.data.reading.labels import (
@@ -150,7 +150,7 @@ def write(dataset: Dataset, out: Path) -> None:
 
 
 def _rectangles(sample: Sample, classes: Sequence[str]) -> Iterator[Json]:
-    percent = xyxy_to_xywh(100 * sample.xyxy / (sample.size * 2)).round(8).tolist()
+    percent = xyxy_to_xywh(100 * sample.xyxy / corner_scale(sample.size)).round(8).tolist()
     for row, box in enumerate(percent):
         if sample.crowd[row]:
             continue

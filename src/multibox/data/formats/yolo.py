@@ -20,7 +20,7 @@ SIGNATURES = {
     ".txt": rf"{FIRST_LINE}{NUMBER}(?:[ \t,;]++{NUMBER}){{4}}",
     **dict.fromkeys(yolo_config.SUFFIXES, yolo_config.SIGNATURE),
 }
-LARGEST_FRACTION = 1.5
+MAX_FRACTION = 1.5
 
 
 class _Row(NamedTuple):
@@ -80,7 +80,7 @@ def _read_predicted(names: dict[int, str], file: Path) -> Iterator[Record]:
         if len(values) == 6 and values[5].is_integer() and values[5] >= 1:
             values.pop()  # A tracker puts its id after the score.
         score = values.pop() if len(values) % 2 else math.nan
-        if len(values) < 4 or not index.is_integer() or max(values) > LARGEST_FRACTION:
+        if len(values) < 4 or not index.is_integer() or max(values) > MAX_FRACTION:
             raise MultiboxError(
                 f"{file}:{line}: expected a class index, a box or a polygon in fractions of the "
                 "picture, and then the score"
@@ -126,7 +126,7 @@ def _row(record: Record, line: int, cells: list[str], names: dict[int, str] | No
     elif not index.is_integer() or index < 0 or (names is not None and index not in names):
         known = f"one of the {len(names)} classes, which count from 0" if names else "an index"
         cause = f"class {cells[0]} is not {known}"
-    elif len(values) == 5 and values[0].is_integer() and max(values[1:]) <= LARGEST_FRACTION:
+    elif len(values) == 5 and values[0].is_integer() and max(values[1:]) <= MAX_FRACTION:
         cause = (
             "an extra whole number, perhaps a track id, comes before the box. Remove that column."
         )
@@ -135,7 +135,7 @@ def _row(record: Record, line: int, cells: list[str], names: dict[int, str] | No
             f"the extra value {values[4]:g} after the box may be an angle. Export rotated boxes as "
             "polygons (YOLO OBB). If it is a score or an id, remove that column."
         )
-    elif any(abs(value) > LARGEST_FRACTION for value in values[:4]):
+    elif any(abs(value) > MAX_FRACTION for value in values[:4]):
         cause = "these look like pixels. YOLO values are fractions of the picture."
     else:
         return _Row(record, line, names[int(index)] if names else str(int(index)), values)
@@ -153,7 +153,7 @@ def _add_boxes(rows: Sequence[_Row], has_keypoints: bool, labels: Labels) -> Non
             ignored.setdefault(record.file, line)
         if len(values) <= 5 or keypoints or attributes:
             record.boxes.append(Box(name, around(*values[:4]), line))
-        elif len(values) % 2 or any(abs(value) > LARGEST_FRACTION for value in values):
+        elif len(values) % 2 or any(abs(value) > MAX_FRACTION for value in values):
             cause = (
                 "the extra values after the first 4 numbers make no polygon. Remove them or, if "
                 "they are keypoints, give kpt_shape in the YAML file."

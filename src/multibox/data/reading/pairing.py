@@ -21,9 +21,9 @@ _UPLOAD_PREFIX = re.compile(r"^(\d{1,6}-)?[0-9a-f]{8}(-|__)")
 
 
 class Match(NamedTuple):
-    """`kinship` counts the folder names shared with the label. Only it and `fit` are compared."""
+    """A picture that a label may mean. Only `shared_folders` and `fit` are compared."""
 
-    kinship: int
+    shared_folders: int
     fit: tuple[int, ...]
     picture: Path
 
@@ -108,10 +108,10 @@ class PictureIndex:
             # `x.webp` may be a whole name, or the stem of `x.webp.jpg`.
             for key in {self._key(stem), self._key(name)}:
                 for entry in self._namesakes(key, where):
-                    kinship, ending, usual, depth = _nearness(entry.folder, *where)
+                    shared_folders, ending, usual, depth = _nearness(entry.folder, *where)
                     same = entry.name in given, entry.stem == name, entry.stem == stem
                     fit = -distrust, ending, *same, usual, depth
-                    matches.append(Match(kinship, fit, entry.picture))
+                    matches.append(Match(shared_folders, fit, entry.picture))
             if len(matches) > 1:
                 top = max(match[:2] for match in matches)
                 return [match for match in matches if match[:2] == top]
@@ -149,14 +149,14 @@ def pair(labels: Labels, pictures: Sequence[Path]) -> list[Problem]:
     closest: dict[object, int] = {}
     for group, matches in zip(groups, choices, strict=True):
         if matches:
-            closest[group] = max(closest.get(group, 0), matches[0].kinship)
+            closest[group] = max(closest.get(group, 0), matches[0].shared_folders)
 
     problems: list[Problem] = []
     owners: set[tuple[Path, str | None]] = set()
     merits = [matches[0][:2] if matches else () for matches in choices]
     best_first = sorted(range(len(records)), key=merits.__getitem__, reverse=True)
     for record, group, matches in ((records[i], groups[i], choices[i]) for i in best_first):
-        if not matches or matches[0].kinship < closest[group]:
+        if not matches or matches[0].shared_folders < closest[group]:
             problems.append(Problem(record.file, "picture not found", record.names[0]))
         elif len(matches) > 1:
             both = " or ".join(sorted(str(match.picture) for match in matches[:2]))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multibox.core.boxes import Bools, Floats, box_area
+from multibox.core.boxes import Bools, Floats, box_area, corner_scale
 from multibox.core.class_names import class_key
 from multibox.core.errors import MultiboxError
 from multibox.core.spec import Size
@@ -160,7 +160,7 @@ def build_samples(
         if record.normalised or record.stated_size not in (None, header.size):
             xyxy[start:end] = _onto_picture(xyxy[start:end], record, header)
             area[start:end] = np.nan
-    limits = np.array([header.size * 2 for _, header in measured], np.float64)[owner]
+    limits = np.array([corner_scale(header.size) for _, header in measured], np.float64)[owner]
     clipped = xyxy.clip(0, limits)
     overhangs = (abs(xyxy - clipped) > 1 + SLIGHTLY_OUTSIDE * limits).any(axis=1)
     assumed = np.array([record.size_assumed for record in headers])[owner] & keep
@@ -240,7 +240,7 @@ def _onto_picture(xyxy: Floats, record: Record, header: Header) -> Floats:
     fractions = xyxy if record.normalised else xyxy / (stated * 2)
     if _on_stored_pixels(stated, header):
         return turn_boxes(fractions * (header.size[::-1] * 2), header)
-    return np.asarray(fractions * (header.size * 2))
+    return np.asarray(fractions * corner_scale(header.size))
 
 
 def _path(record: Record) -> Path:

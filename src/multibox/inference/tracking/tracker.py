@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from multibox.core.boxes import box_area
+from multibox.core.boxes import box_area, corner_scale
 from multibox.core.errors import needs_extra
 from multibox.core.thresholds import Thresholds
 from multibox.detections import Detection, Detections, suppress
@@ -142,7 +142,7 @@ class _Tracks:
             self._votes.setdefault(number, Counter()).update({one.class_id: one.confidence})
         xyxy = np.array([filtered[number] for number in ids], np.float32).reshape(-1, 4)
         tracked = Detections(
-            xyxy.clip(0, np.array(result.size * 2, np.float32)),
+            xyxy.clip(0, np.array(corner_scale(result.size), np.float32)),
             seen.confidence,
             np.array([self._votes[number].most_common(1)[0][0] for number in ids], np.int64),
             seen.classes,
@@ -180,9 +180,9 @@ def _import_trackers() -> None:
         import_module("trackers")
 
 
-LONGEST_GAP_FRAMES = 20
+MAX_GAP_FRAMES = 20
 """The paper's limit. This many decoded frames are held back."""
-LONGEST_GAP_SECONDS = 1.0
+MAX_GAP_SECONDS = 1.0
 """In slow video, an object cannot be taken to move in a straight line for 20 frames."""
 
 
@@ -203,8 +203,7 @@ def fill_gaps(results: Iterator[Result]) -> Iterator[Result]:
                     _fill(held, one, _time(result))
             held.append(result)
             while (
-                len(held) > LONGEST_GAP_FRAMES + 1
-                or _time(result) - _time(held[0]) > LONGEST_GAP_SECONDS
+                len(held) > MAX_GAP_FRAMES + 1 or _time(result) - _time(held[0]) > MAX_GAP_SECONDS
             ):
                 yield held.popleft()
         yield from held

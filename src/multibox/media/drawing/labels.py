@@ -7,7 +7,7 @@ import numpy as np
 from multibox.core.boxes import Floats, box_area, pairwise_intersection
 from multibox.core.spec import Size
 
-MOST_COVERED = 0.3
+MAX_COVERED = 0.3
 """The share of any box that all labels together may cover."""
 
 
@@ -23,7 +23,7 @@ class LabelPlacer:
     def __init__(self, xyxy: Floats, size: Size, line: int) -> None:
         self._xyxy, self._size, self._line = xyxy.astype(np.float64), size, line
         self._obstacles = np.vstack([self._xyxy, np.zeros_like(self._xyxy)])
-        self._room = np.append(MOST_COVERED * box_area(self._xyxy), np.zeros(len(xyxy)))
+        self._room = np.append(MAX_COVERED * box_area(self._xyxy), np.zeros(len(xyxy)))
 
     def place(self, row: int, size: Size, insist: bool = False) -> tuple[int, int] | None:
         """The top left corner for a box's one label, or `None` if there is no room.

@@ -52,7 +52,7 @@ def as_frame(pixels: Pixels) -> VideoFrame:
     return VideoFrame.from_numpy_buffer(pixels, format="rgb24")
 
 
-def stretch(pixels: Pixels, size: Size, antialias: bool = True) -> Pixels:
+def resize(pixels: Pixels, size: Size, antialias: bool = True) -> Pixels:
     """Bilinear, from and to `[height, width, 3]`, whatever that does to the aspect ratio.
 
     FFmpeg's scaler gives Pillow's result to within a few levels, in under half the time.

@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 from torchvision.transforms.v2.functional import resize_image
 
-from multibox.core.boxes import Floats, Ints, Pixels
+from multibox.core.boxes import Floats, Ints, Pixels, corner_scale
 from multibox.core.spec import Size
 from multibox.data.dataset import Sample
 from multibox.model.boxes import covers, iou
@@ -173,6 +173,6 @@ def augmented_examples(
     pictures = images.permute(0, 2, 3, 1).round().clamp(0, 255).byte().numpy()
     rows = zip(pictures, targets.boxes, targets.class_id, targets.valid, strict=True)
     return [
-        Example(picture, boxes[valid].numpy() * (size * 2), class_id[valid].numpy())
+        Example(picture, boxes[valid].numpy() * corner_scale(size), class_id[valid].numpy())
         for picture, boxes, class_id, valid in rows
     ]

@@ -28,7 +28,7 @@ from multibox.core.threads import map_ahead
 from multibox.data.dataset import Sample
 from multibox.detections import Array
 from multibox.media.images import read_picture
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.features import FrozenBackbone
 from multibox.model.network import SSD
 from multibox.training.batches.augment import augment
@@ -144,7 +144,7 @@ class FeatureCache:
         zoom = DETAIL if view.number else 1
         size = round(zoom * spec.size[0]), round(zoom * spec.size[1])
         picture = read_picture(view.sample.image, size if spec.antialias else None)
-        pixels = torch.tensor(stretch(np.asarray(picture.image), size, spec.antialias))
+        pixels = torch.tensor(resize(np.asarray(picture.image), size, spec.antialias))
         images, targets = (
             pixels.permute(2, 0, 1)[None],
             pad_targets([view.sample], len(spec.classes)),

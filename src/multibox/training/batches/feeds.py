@@ -16,7 +16,7 @@ from multibox.training.batches.feature_cache import FREE_SPACE_SHARE, FeatureCac
 from multibox.training.batches.loader import Loader, stored_size
 from multibox.training.batches.sampling import limit_background, repeat_factors, shuffled_batches
 from multibox.training.batches.targets import Targets
-from multibox.training.distributed import World
+from multibox.training.distributed import ProcessGroup
 from multibox.training.run.state import RunState
 from multibox.training.setup.background import is_background
 
@@ -30,18 +30,20 @@ CACHING_SHARE = 0.55
 class PictureFeed:
     """This process's training pictures."""
 
-    def __init__(self, dataset: Dataset, state: RunState, world: World, cache_bytes: int) -> None:
-        self._dataset, self._state, self._world = dataset, state, world
-        spec, mine = state.spec, world.shard(dataset.splits["train"])
+    def __init__(
+        self, dataset: Dataset, state: RunState, processes: ProcessGroup, cache_bytes: int
+    ) -> None:
+        self._dataset, self._state, self._processes = dataset, state, processes
+        spec, mine = state.spec, processes.shard(dataset.splits["train"])
         size = stored_size(spec.size, len(mine), cache_bytes)
-        pin = world.device.type == "cuda"
-        self._loader = Loader(mine, size, cache_bytes, spec.antialias, world.threads, pin)
+        pin = processes.device.type == "cuda"
+        self._loader = Loader(mine, size, cache_bytes, spec.antialias, processes.threads, pin)
 
     def batches(self) -> Iterator[Batch]:
         """Without end, from the run's current step on."""
         state, samples = self._state, self._loader.samples
         factors = repeat_factors(samples, state.recipe.rare_share)
-        order = _order(samples, factors, self._dataset, state, self._world)
+        order = _order(samples, factors, self._dataset, state, self._processes)
         for pixels, indices in self._loader.batches(order):
             yield pixels, self._loader.targets(indices, len(state.spec.classes))
 
@@ -55,12 +57,12 @@ class FeatureFeed:
     """
 
     def __init__(
-        self, dataset: Dataset, state: RunState, world: World, cache: FeatureCache
+        self, dataset: Dataset, state: RunState, processes: ProcessGroup, cache: FeatureCache
     ) -> None:
-        self._dataset, self._state, self._world, self._cache = dataset, state, world, cache
+        self._dataset, self._state, self._processes, self._cache = dataset, state, processes, cache
         recipe, train = state.recipe, dataset.splits["train"]
-        self._validation = [View(sample) for sample in world.shard(dataset.splits["val"])]
-        budget, validated = world.broadcast(cache.budget()), len(dataset.splits["val"])
+        self._validation = [View(sample) for sample in processes.shard(dataset.splits["val"])]
+        budget, validated = processes.broadcast(cache.budget()), len(dataset.splits["val"])
         room = budget // cache.view_bytes - validated
         if room < (recipe.batch if recipe.seconds else len(train)):
             raise MultiboxError(
@@ -70,7 +72,7 @@ class FeatureFeed:
             )
         self._total = min(state.cached_views or recipe.views * len(train), room)
         plan = plan_views(train, recipe.views, recipe.rare_share, recipe.seed)[: self._total]
-        self._views = world.shard(plan)
+        self._views = processes.shard(plan)
 
     def prepare(self, seconds_spent: Callable[[], float]) -> None:
         """Fill the cache, as far as the run's time allows."""
@@ -83,11 +85,11 @@ class FeatureFeed:
         with progress_bar("Computing features", 1) as show:
             for done, _ in enumerate(cache.fill(views), 1):
                 spent = seconds_spent() / deadline
-                show(max(done / len(views), spent), f"{done * self._world.size:,} views")
+                show(max(done / len(views), spent), f"{done * self._processes.size:,} views")
                 if spent > 1 and done >= fewest:
                     break
         self._views = [view for view in self._views if view in cache]
-        counts = self._world.gather(len(self._views))
+        counts = self._processes.gather(len(self._views))
         if not all(counts):
             raise MultiboxError("No training picture can be read. Restore them, then --resume.")
         self._total = sum(counts)
@@ -110,7 +112,7 @@ class FeatureFeed:
         partial = state.cached_views and self._total < len(self._dataset.splits["train"])
         rare = state.recipe.rare_share
         factors = np.ones(len(views)) if partial else repeat_factors(samples, rare)
-        order = _order(samples, factors, self._dataset, state, self._world)
+        order = _order(samples, factors, self._dataset, state, self._processes)
         dtype = getattr(torch, state.recipe.precision)
         return self._cache.batches(([views[i] for i in batch] for batch in order), dtype)
 
@@ -119,8 +121,12 @@ class FeatureFeed:
 
 
 def _order(
-    samples: Sequence[Sample], factors: Floats, dataset: Dataset, state: RunState, world: World
+    samples: Sequence[Sample],
+    factors: Floats,
+    dataset: Dataset,
+    state: RunState,
+    processes: ProcessGroup,
 ) -> Iterator[list[int]]:
     background = np.array([is_background(sample, dataset) for sample in samples])
-    batch, seed = max(state.recipe.batch // world.size, 1), state.recipe.seed + world.rank
+    batch, seed = max(state.recipe.batch // processes.size, 1), state.recipe.seed + processes.rank
     return shuffled_batches(limit_background(factors, background), batch, seed, state.step)

@@ -15,7 +15,7 @@ from multibox.core.spec import Size
 from multibox.core.threads import map_ahead
 from multibox.data.dataset import Sample
 from multibox.media.images import read_picture
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.training.batches.targets import Targets, pad_targets
 
 DETAIL = 1.25
@@ -84,7 +84,7 @@ class Loader:
 
     def _decoded(self, index: int) -> Pixels:
         picture = read_picture(self.samples[index].image, self._size if self._antialias else None)
-        pixels = stretch(np.asarray(picture.image), self._size, self._antialias)
+        pixels = resize(np.asarray(picture.image), self._size, self._antialias)
         if (slot := next(self._free_slots, None)) is not None:
             self._cache[slot] = pixels
             self._slots[index] = slot

@@ -14,7 +14,7 @@ from multibox.training.objectives.focal import QualityFocalLoss
 
 GIOU_WEIGHT = 2.0
 TOP_ALIGNED = 10
-SMALLEST_SIDE = 12
+MIN_OBJECT_SIDE = 12
 """In pixels. A smaller object could fall between the cell centres of the finest map."""
 
 
@@ -64,7 +64,7 @@ def match(
     picture, number = index.unbind(1)
     objects, class_id = targets.boxes[picture, number], targets.class_id[picture, number]
     low, high = objects.chunk(2, dim=-1)
-    min_sides = to_device(SMALLEST_SIDE / torch.tensor(size), low.device)
+    min_sides = to_device(MIN_OBJECT_SIDE / torch.tensor(size), low.device)
     reach = corners((low + high) / 2, (high - low).clamp(min=min_sides))
     inside = covers(reach[:, None], priors[:, CENTRE])
     row, box = _indices(inside)

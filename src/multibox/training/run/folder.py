@@ -103,7 +103,7 @@ def _locked(folder: Path) -> Iterator[bool]:
 FILE_NAME = "data.json"
 
 
-class Source(msgspec.Struct):
+class DataSource(msgspec.Struct):
     """The arguments of `load_dataset` for one data set."""
 
     data: str
@@ -111,17 +111,17 @@ class Source(msgspec.Struct):
     format: str
 
 
-class RunData(Source):
+class RunData(DataSource):
     """The first data set, the names of the validation pictures, and any further data sets."""
 
     validation: list[str]
-    others: list[Source] = []
+    others: list[DataSource] = []
 
 
 def record_run_data(dataset: Dataset, run: Path) -> None:
     """`dataset` must have a validation split."""
     first, *others = (
-        Source(str(p.source.resolve()), str(p.images.resolve()) if p.images else None, p.format)
+        DataSource(str(p.source.resolve()), str(p.images.resolve()) if p.images else None, p.format)
         for p in dataset.parts or (dataset,)
     )
     names = [sample.name for sample in dataset.splits["val"]]

@@ -13,7 +13,7 @@ from multibox.core.manifest import FORMAT_VERSION, Manifest, TrainingRecord, upg
 from multibox.core.spec import ModelSpec
 from multibox.training.recipes import Recipe
 
-SHORTEST_STRETCH = 0.25
+MIN_INTERVAL = 0.25
 """The least training that a row's losses may rest on, as a share of that of the row before."""
 
 
@@ -22,8 +22,8 @@ class LogRow(Struct):
 
     epoch: float
     seconds: float
-    rate: float
-    losses: dict[str, float]
+    lr: float = field(name="rate")
+    losses: dict[str, float] = {}
     voc07_map: float | None = None
     voc_map: float | None = None
 
@@ -32,7 +32,7 @@ class LogRow(Struct):
         return {
             "epoch": self.epoch,
             "seconds": self.seconds,
-            "rate": self.rate,
+            "rate": self.lr,
             **{f"{name}_loss": value for name, value in self.losses.items()},
             "voc07_map": self.voc07_map,
             "voc_map": self.voc_map,
@@ -43,15 +43,15 @@ def mean_losses(recent: dict[str, float], epoch: float, log: Sequence[LogRow]) -
     """The losses of a new row at `epoch`, from their `recent` means since the last row of `log`.
 
     A validation can fall a step from an epoch's end, and the loss of one batch would be a spike in
-    the curve. So a very short stretch is pooled with the one before it.
+    the curve. So a very short interval is pooled with the one before it.
     """
     if not log:
         return recent
     last = log[-1]
-    stretch, earlier = epoch - last.epoch, last.epoch - (log[-2].epoch if len(log) > 1 else 0)
-    if stretch >= SHORTEST_STRETCH * earlier:
+    interval, earlier = epoch - last.epoch, last.epoch - (log[-2].epoch if len(log) > 1 else 0)
+    if interval >= MIN_INTERVAL * earlier:
         return recent
-    share = stretch / (stretch + earlier)
+    share = interval / (interval + earlier)
     return {name: share * recent[name] + (1 - share) * last.losses[name] for name in recent}
 
 
@@ -78,7 +78,7 @@ class RunState(Struct, kw_only=True):
         cached_views: how many training views a timed run had time to compute features for.
         step: steps done.
         progress: from 0 to 1.
-        seconds: time spent, over all sittings.
+        seconds: time spent, including that before the run was resumed.
         validated_at: the step and progress of the last validation.
         best_score: the validation `voc_map` of the best model so far.
     """

@@ -11,7 +11,7 @@ import numpy as np
 
 from multibox.core.errors import MultiboxError
 from multibox.data.dataset import Dataset, Problem, Sample, unreadable
-from multibox.data.splits import LARGEST_SHARE, PICTURES, fingerprint
+from multibox.data.splits import MAX_SHARE, PICTURES, fingerprint
 from multibox.inference.sources import find_sources
 from multibox.media.images import read_header
 
@@ -89,8 +89,8 @@ def _originals(files: Sequence[Path], labelled: Sequence[Path]) -> dict[Path, Pa
 
 def _validation_names(samples: Sequence[Sample], dataset: Dataset) -> set[str]:
     """The usual share, but no more than the data's own, which would else lose their say."""
-    held_back = min(round(LARGEST_SHARE * len(dataset.splits.get("train", ()))), PICTURES)
+    held_back = min(round(MAX_SHARE * len(dataset.splits.get("train", ()))), PICTURES)
     own = len(dataset.splits.get("val", ())) or held_back
-    count = min(max(min(round(LARGEST_SHARE * len(samples)), own), 1), len(samples) - 1)
+    count = min(max(min(round(MAX_SHARE * len(samples)), own), 1), len(samples) - 1)
     shuffled = sorted(samples, key=lambda sample: fingerprint([sample]))
     return {sample.name for sample in shuffled[:count]}

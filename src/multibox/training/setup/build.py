@@ -20,7 +20,7 @@ from multibox.model.designs import DEFAULT_MODEL
 from multibox.model.files import Model, read_tensors
 from multibox.model.network import SSD
 from multibox.model.weights.surgery import KEPT
-from multibox.training.distributed import World
+from multibox.training.distributed import ProcessGroup
 from multibox.training.learner import Learner, part
 from multibox.training.loop import INVENTORY, Loop
 from multibox.training.options import TrainOptions
@@ -43,7 +43,9 @@ SMALL_DATA = 500
 """With fewer training pictures, a user of `lite` is told of `base`."""
 
 
-def start_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: World) -> Loop:
+def start_run(
+    dataset: Dataset, options: TrainOptions, run: RunFolder, processes: ProcessGroup
+) -> Loop:
     """A new run."""
     branches = starting_branches(options)
     kept = kept_branches(branches, options.kept_names, dataset)
@@ -52,20 +54,20 @@ def start_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: Wo
     design, source = design_and_source(options, branches, learned.classes)
     pictures = learned.splits.get("train", learned.samples)
     own_size = design.size if isinstance(options.model, ModelSpec) else None
-    size = options.input_size or own_size or choose_size(design, pictures, world.device)
+    size = options.input_size or own_size or choose_size(design, pictures, processes.device)
     background = None if options.background is None else os.path.abspath(options.background)
     # All labels go into the checks, so that `eval` can tell which pictures they held back.
-    checked, held_back = _checked(dataset, size, None, background, world)
+    checked, held_back = _checked(dataset, size, None, background, processes)
     checked = without_classes(checked, classes_of(frozen))
     train, val = own_pictures(checked, "train"), checked.splits["val"]
     spec = replace(design, classes=tuple(learned.classes), size=size, spare_slots=0)
     network, start = initial_network(spec, source, options)
     known = known_classes(source, spec.classes) if source else None
-    recipe = choose_recipe(spec, len(train), world, options, known)
-    learner = Learner(network, recipe, world)
-    require_memory(network, recipe.batch // world.size)
+    recipe = choose_recipe(spec, len(train), processes, options, known)
+    learner = Learner(network, recipe, processes)
+    require_memory(network, recipe.batch // processes.size)
     has_norms = any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules())
-    if learner.average.map_sizes()[-1] == (1, 1) and has_norms and recipe.batch == world.size:
+    if learner.average.map_sizes()[-1] == (1, 1) and has_norms and recipe.batch == processes.size:
         raise MultiboxError("A batch of 1 needs a larger input than that. Use --size 96 or more.")
     record = TrainingRecord(
         data=dataset.name,
@@ -84,14 +86,16 @@ def start_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: Wo
         kept=frozen,
         background=background,
     )
-    _announce(state, run, world)
+    _announce(state, run, processes)
     if spec.name == DEFAULT_MODEL and len(train) < SMALL_DATA:
         log.info("Tip       with so few pictures, -m base often learns better, but detects slower")
-    cache = cache_bytes(options.cache_gb, world)
+    cache = cache_bytes(options.cache_gb, processes)
     return Loop(learner, checked, inventory(checked), run, state, cache, kept)
 
 
-def resume_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: World) -> Loop:
+def resume_run(
+    dataset: Dataset, options: TrainOptions, run: RunFolder, processes: ProcessGroup
+) -> Loop:
     """The run that the checkpoint holds, with its own settings and validation pictures."""
     tensors, state = read_tensors(run.checkpoint, RunState)
     if state.background and options.background is not None:  # The folder may have moved.
@@ -103,12 +107,12 @@ def resume_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: W
             f"{run.path} was started on other classes than {dataset.name} has now. Start a new run."
         )
     dataset = in_classes(dataset, state.spec.classes)
-    names = validation_names(run.path) if world.is_main else None
-    checked, held_back = _checked(dataset, state.spec.size, names, state.background, world)
+    names = validation_names(run.path) if processes.is_main else None
+    checked, held_back = _checked(dataset, state.spec.size, names, state.background, processes)
     now = inventory(checked)
     changed = _report_changes(tensors.get(INVENTORY), now, dataset, checked, state)
 
-    state.recipe = replace(state.recipe, precision=world.precision(state.recipe.cpu_bfloat16))
+    state.recipe = replace(state.recipe, precision=processes.precision(state.recipe.cpu_bfloat16))
     state.record = replace(
         state.record,
         val_pictures=len(checked.splits["val"]),
@@ -117,7 +121,7 @@ def resume_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: W
     )
     try:
         learner = Learner(
-            SSD.with_weights(state.spec, part(tensors, "network.")), state.recipe, world
+            SSD.with_weights(state.spec, part(tensors, "network.")), state.recipe, processes
         )
         learner.restore(tensors)
         kept = [
@@ -127,8 +131,8 @@ def resume_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: W
     except (RuntimeError, ValueError, KeyError) as error:
         raise MultiboxError(f"{run.checkpoint}: damaged ({first_line(error)})") from error
     log.info("Resuming at %.0f%%, with the run's own settings", 100 * state.progress)
-    _announce(state, run, world)
-    loop = Loop(learner, checked, now, run, state, cache_bytes(options.cache_gb, world), kept)
+    _announce(state, run, processes)
+    loop = Loop(learner, checked, now, run, state, cache_bytes(options.cache_gb, processes), kept)
     if changed and state.validated_at[0]:
         log.info("Scoring the best model again, on the data as it is now")
         loop.score_best_again()
@@ -136,16 +140,20 @@ def resume_run(dataset: Dataset, options: TrainOptions, run: RunFolder, world: W
 
 
 def _checked(
-    dataset: Dataset, size: Size, held_back: set[str] | None, background: str | None, world: World
+    dataset: Dataset,
+    size: Size,
+    held_back: set[str] | None,
+    background: str | None,
+    processes: ProcessGroup,
 ) -> tuple[Dataset, dict[str, int]]:
     """The data that passed the checks, which one process makes for all, and what was held back."""
 
     def run_checks() -> tuple[Check, dict[str, int]]:
         whole = with_background(dataset, Path(background), held_back) if background else dataset
-        check = check_dataset(whole, size, held_back=held_back, threads=world.machine_threads)
+        check = check_dataset(whole, size, held_back=held_back, threads=processes.machine_threads)
         return check, holdouts_of(dataset, check.dataset)
 
-    check, holdouts = world.on_main(run_checks)
+    check, holdouts = processes.on_main(run_checks)
     data = check.dataset
     splits = ", ".join(f"{len(samples):,} {name}" for name, samples in data.splits.items())
     log.info("Data      %s, %d classes; %s", data.format, len(data.classes), splits)
@@ -159,7 +167,7 @@ def _checked(
         )
     if not own_pictures(data, "val"):
         raise MultiboxError("Training needs two labelled pictures or more, so that one validates.")
-    if len(data.splits["train"]) < world.size:
+    if len(data.splits["train"]) < processes.size:
         raise MultiboxError("There are more processes than training pictures.")
     return data, holdouts
 
@@ -181,18 +189,16 @@ def _report_changes(
     return True
 
 
-def _announce(state: RunState, run: RunFolder, world: World) -> None:
+def _announce(state: RunState, run: RunFolder, processes: ProcessGroup) -> None:
     spec, recipe = state.spec, state.recipe
     length = f"{recipe.epochs:.4g} epochs" if recipe.epochs else f"{recipe.seconds:.0f} s"
-    processes = f" in {world.size} processes" if world.size > 1 else ""
+    several = f" in {processes.size} processes" if processes.size > 1 else ""
     log.info("Model     %s at %dx%d, from %s", spec.name, *spec.size, state.record.start)
     if state.kept:
         log.info("Kept      %s", ", ".join(classes_of(state.kept)))
     if state.background:
         count = state.record.background_pictures
         log.info("Empty     %s of the training pictures, from %s", f"{count:,}", state.background)
-    log.info("Machine   %s%s, %s", world.device, processes, recipe.precision)
-    log.info(
-        "Schedule  %s, batch %d, %s at %g", length, recipe.batch, recipe.optimizer, recipe.rate
-    )
+    log.info("Machine   %s%s, %s", processes.device, several, recipe.precision)
+    log.info("Schedule  %s, batch %d, %s at %g", length, recipe.batch, recipe.optimizer, recipe.lr)
     log.info("Run       %s", run.path)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from multibox.core.errors import MultiboxError
 from multibox.model.network import SSD
-from multibox.training.distributed import World
+from multibox.training.distributed import ProcessGroup
 
 PROBE_SIDE = 320
 SURELY_FITS = 32 * 512 * 512
@@ -18,14 +18,14 @@ SURELY_FITS = 32 * 512 * 512
 CURE = "Use a smaller --size or --batch."
 
 
-def cache_bytes(cache_gb: float | None, world: World) -> int:
+def cache_bytes(cache_gb: float | None, processes: ProcessGroup) -> int:
     """The memory for decoded pictures in this process.
 
     A CPU decodes far faster than it learns, so 1 GB does. A GPU would wait, so by default the
     processes of its machine share a third of the free memory.
     """
-    if cache_gb is None and world.device.type == "cuda":
-        return int(psutil.virtual_memory().available / 3 / world.local_size)
+    if cache_gb is None and processes.device.type == "cuda":
+        return int(psutil.virtual_memory().available / 3 / processes.local_size)
     return int((1 if cache_gb is None else cache_gb) * 2**30)
 
 

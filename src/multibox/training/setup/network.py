@@ -142,7 +142,9 @@ def carry_over(source: SSD, target: SSD) -> int:
     for name, weight in source.state_dict().items():
         if name.startswith("features.") and name in ours and ours[name].shape == weight.shape:
             ours[name].copy_(weight)
-    fit = [conv.weight.shape[1:] for conv in source.loc] == [c.weight.shape[1:] for c in target.loc]
+    fit = [x.shape[1:] for x in source.loc.parameters()] == [
+        x.shape[1:] for x in target.loc.parameters()
+    ]
     if fit:
         _copy_head(source.loc, target.loc, [0, 1, 2, 3])
     if not fit or old.scores != new.scores:
@@ -166,8 +168,8 @@ def _copy_head(source: Head, target: Head, slots: list[int], classes: slice = sl
         weight.copy_(rows[boxes].flatten(0, 1))
 
 
-LARGEST_ON_CPU, LARGEST_ON_GPU = 512, 768
-MOST_ZOOM_ON_CPU = 1.4
+MAX_SIDE_ON_CPU, MAX_SIDE_ON_GPU = 512, 768
+MAX_ZOOM_ON_CPU = 1.4
 
 
 def choose_size(spec: ModelSpec, samples: Sequence[Sample], device: torch.device) -> Size:
@@ -185,8 +187,8 @@ def choose_size(spec: ModelSpec, samples: Sequence[Sample], device: torch.device
     own = math.sqrt(math.prod(spec.size))
     usual = _rounded(*own * shape)
     zoom = math.ceil(zoom_for_small_objects(samples, usual) * usual[0] / 32) * 32 / usual[0]
-    on_cpu = min(MOST_ZOOM_ON_CPU * own, LARGEST_ON_CPU)
-    most = min(on_cpu if device.type == "cpu" else LARGEST_ON_GPU, math.sqrt(native.prod()))
+    on_cpu = min(MAX_ZOOM_ON_CPU * own, MAX_SIDE_ON_CPU)
+    most = min(on_cpu if device.type == "cpu" else MAX_SIDE_ON_GPU, math.sqrt(native.prod()))
     return _rounded(*max(own, min(own * zoom, most)) * shape)
 
 

@@ -6,7 +6,7 @@ import pytest
 from helpers import TINY_MODEL, picture, shapes_dataset, voc_xml, write
 
 import multibox
-from multibox.report.advice import Trend, Verdict, detect_command, judge_run
+from multibox.report.advice import Assessment, Trend, assess_run, detect_command
 from multibox.training.run.state import LogRow
 
 EPOCHS = np.arange(1, 21)
@@ -36,13 +36,13 @@ def log(scores, losses=FALLING, epochs=EPOCHS):
     ],
 )
 def test_trends(rows, steps, trend):
-    assert judge_run(rows, steps).trend == trend
+    assert assess_run(rows, steps).trend == trend
 
 
 def test_a_loss_that_explodes_is_blamed_on_the_rate_however_short_the_run():
-    assert judge_run(log([0], losses=[34_100]), 20, first_loss=3.1).trend == Trend.DIVERGING
-    assert judge_run(log([0], losses=[np.nan]), 20, first_loss=3.1).trend == Trend.DIVERGING
-    assert judge_run(log([0], losses=[4.0]), 20, first_loss=3.1).trend == Trend.SHORT
+    assert assess_run(log([0], losses=[34_100]), 20, first_loss=3.1).trend == Trend.DIVERGING
+    assert assess_run(log([0], losses=[np.nan]), 20, first_loss=3.1).trend == Trend.DIVERGING
+    assert assess_run(log([0], losses=[4.0]), 20, first_loss=3.1).trend == Trend.SHORT
 
 
 def test_a_run_with_the_name_of_a_model_is_written_as_a_path(shapes):
@@ -51,14 +51,14 @@ def test_a_run_with_the_name_of_a_model_is_written_as_a_path(shapes):
 
 def test_noise_on_a_plateau_is_seldom_taken_for_a_trend():
     noise = np.random.default_rng(0).normal(0, 0.02, (200, 20))
-    trends = [judge_run(log(PLATEAU + each), 500).trend for each in noise]
+    trends = [assess_run(log(PLATEAU + each), 500).trend for each in noise]
     assert trends.count(Trend.LEVEL) > 160
 
 
 def test_the_advised_command_trains_on_with_the_same_settings(cli, monkeypatch):
     monkeypatch.setattr("multibox.workflows.train.export", lambda *_: None)
     monkeypatch.setattr(
-        "multibox.workflows.train.judge_run", lambda *_: Verdict(Trend.IMPROVING, "")
+        "multibox.workflows.train.assess_run", lambda *_: Assessment(Trend.IMPROVING, "")
     )
     data = shapes_dataset(Path("my data"), train=4, val=2)
     first = cli("train", data, "-m", TINY_MODEL, "--epochs", 1, "--size", "64x32", "--no-mirror")

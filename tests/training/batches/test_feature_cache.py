@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 
 import multibox
 from multibox.media.images import read_picture
-from multibox.media.images.resize import stretch
+from multibox.media.images.resize import resize
 from multibox.model.files import describe, save_model
 from multibox.model.frozen import BACKBONE, FrozenLayers
 from multibox.training import recipes
@@ -25,13 +25,13 @@ from multibox.training.learner import Learner
 from multibox.training.optimizers import build_optimizers
 from multibox.training.recipes import Augmentation
 
-RECIPE = recipes.base(recipes.Job(8, True, 1, True))
+RECIPE = recipes.base(recipes.Situation(8, True, 1, True))
 SHORT = {"epochs": 6, "batch": 4, "size": (160, 96), "device": "cpu"}
 
 
 @pytest.fixture
 def start(monkeypatch):
-    monkeypatch.setattr(recipes, "MOST_VIEWS_EACH", 3)
+    monkeypatch.setattr(recipes, "MAX_VIEWS_EACH", 3)
     save_model(describe(tiny_base()), "start.safetensors")
     return Path("start.safetensors")
 
@@ -69,7 +69,7 @@ def test_cached_views_hold_the_backbones_features_and_their_own_boxes(data):
     views = list(cache.fill(View(first, number) for number in range(12)))
     [(features, targets)] = cache.batches([views])
 
-    pixels = stretch(np.asarray(read_picture(first.image).image), network.spec.size)
+    pixels = resize(np.asarray(read_picture(first.image).image), network.spec.size)
     exact = FrozenLayers(network)(torch.tensor(pixels).permute(2, 0, 1)[None].float())
     for ours, theirs in zip(features, exact, strict=True):
         assert (ours[0].movedim(0, 2) - theirs[0]).abs().mean() < 0.04
@@ -93,7 +93,7 @@ def test_every_picture_comes_before_any_second_view_and_rare_classes_come_early(
 
 def test_on_little_data_new_classes_learn_six_times_as_fast():
     network = tiny_base()
-    job = recipes.Job(8, True, 1, frozen_backbone=True, new_classes=True)
+    job = recipes.Situation(8, True, 1, frozen_backbone=True, new_classes=True)
     adamw, *_ = build_optimizers(network, recipes.base(job))
     shares = {weight: group["share"] for group in adamw.param_groups for weight in group["params"]}
     assert {shares[weight] for weight in network.conf.parameters()} == {6}
@@ -116,7 +116,7 @@ def test_a_run_learns_leaves_a_whole_model_and_cleans_up(start, shapes, computed
 def test_the_report_names_augmentation_only_if_there_was_some(
     start, data, monkeypatch, views, augmented
 ):
-    monkeypatch.setattr(recipes, "MOST_VIEWS_EACH", views)
+    monkeypatch.setattr(recipes, "MAX_VIEWS_EACH", views)
     run = multibox.train(data, start, **SHORT | {"epochs": 1})
     assert ("colour jitter" in (run / "report.html").read_text(encoding="utf-8")) == augmented
 
