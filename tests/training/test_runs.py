@@ -1,3 +1,4 @@
+import dataclasses
 import errno
 import http.client
 import json
@@ -15,6 +16,7 @@ from helpers import (
     in_two_processes,
     log_of,
     picture,
+    sample,
     shapes_dataset,
     snapshot,
     voc_xml,
@@ -24,11 +26,15 @@ from msgspec.structs import replace
 from safetensors.torch import load_file
 
 import multibox
+from multibox.core.manifest import TrainingRecord
 from multibox.model.files import Model, load_model, read_tensors, save_model
+from multibox.model.network import SSD
 from multibox.training import loop
 from multibox.training.batches import loader
+from multibox.training.distributed import ProcessGroup
 from multibox.training.learner import Learner
 from multibox.training.run.state import RunState
+from multibox.training.validation import Validator
 
 QUICK = {"size": 64, "device": "cpu"}
 
@@ -326,3 +332,14 @@ def test_a_model_that_resizes_without_a_filter_is_trained_so(tiny, monkeypatch, 
     monkeypatch.setattr("multibox.workflows.train._show_data", lambda _: None)
     multibox.train(tiny, "sharp.safetensors", epochs=1, **QUICK)
     assert filtered == {False}
+
+
+def test_validation_counts_every_object_of_a_crowded_picture():
+    crowded = sample([[x, y, x + 9, y + 9] for x in range(0, 200, 10) for y in range(0, 200, 10)])
+    crowded = dataclasses.replace(crowded, image=picture("crowd.png", crowded.size))
+    spec = multibox.DESIGNS["lite"].replace(
+        size=(128, 128), nms=multibox.NMSSpec(0.5, 0, None, 300)
+    )
+    validator = Validator([crowded], spec, ProcessGroup(torch.device("cpu")), 0)
+    record = TrainingRecord(data="", train_pictures=1, val_pictures=1, start="")
+    assert len(validator.validate(SSD(spec).eval(), record).found[0]) == 800

@@ -45,7 +45,7 @@ class Validation(NamedTuple):
 
 
 class Validator:
-    """Every picture counts once, however many processes share them."""
+    """Scores a network. Every picture counts once, however many processes share them."""
 
     def __init__(
         self,
@@ -55,17 +55,16 @@ class Validator:
         cache_bytes: int,
         features: FeatureCache | None = None,
     ) -> None:
-        self.samples, self._spec, self._processes, self._features = (
-            samples,
-            spec,
-            processes,
-            features,
-        )
+        self.samples, self._spec = samples, spec
+        self._processes, self._features = processes, features
+        # As in `eval`, a crowded picture may keep two boxes for each of its objects.
+        crowd = 2 * max(len(sample.xyxy) for sample in samples)
+        self._nms = spec.nms.replace(max_detections=max(spec.nms.max_detections, crowd))
         mine = processes.shard(samples)
         self._loader = Loader(mine, spec.size, cache_bytes, spec.antialias, processes.threads)
 
     def validate(self, network: SSD, record: TrainingRecord) -> Validation:
-        """Every process must call it, and gets the same. `network` is not yet calibrated."""
+        """Score and calibrate a network. Every process must call this, and gets the same result."""
         detected = zip(self.samples, self._detect(network), strict=True)
         pairs = [(sample, each) for sample, each in detected if each is not None]
         if not pairs:
@@ -94,7 +93,10 @@ class Validator:
 
     def _from_pictures(self, network: SSD) -> list[Detections | None]:
         loader, spec = self._loader, self._spec
-        runtime = TorchRuntime(describe(network), self._processes.device)
+        manifest = msgspec.structs.replace(
+            describe(network).manifest, spec=spec.replace(nms=self._nms)
+        )
+        runtime = TorchRuntime(Model(network, manifest), self._processes.device)
         mine, batch = range(len(loader.samples)), max(runtime.batch, CPU_BATCH)
         found: list[Detections] = []
         for pixels, indices in loader.batches(mine[i : i + batch] for i in mine[::batch]):
@@ -110,7 +112,7 @@ class Validator:
         found: dict[View, Detections] = {}
         for batch, (features, _) in zip(batches, cache.batches(batches), strict=True):
             predictions = LearnedLayers(network)([each.to(priors.device) for each in features])
-            kept = non_max_suppression(*scored_boxes(predictions, priors, spec), spec.nms)
+            kept = non_max_suppression(*scored_boxes(predictions, priors, spec), self._nms)
             padded = PaddedDetections(*(field.cpu().numpy() for field in kept))
             sizes = [view.sample.size for view in batch]
             found |= zip(batch, padded.unpad(sizes, spec.classes), strict=True)
