@@ -7,7 +7,6 @@ from msgspec.structs import replace
 from torch.nn import functional
 
 from multibox import MultiboxError
-from multibox.model.designs import CONVOLUTIONAL_BASE
 from multibox.model.network import SSD
 from multibox.training.options import TrainOptions
 from multibox.training.setup.network import design_and_source
@@ -45,14 +44,15 @@ def test_gradients_reach_every_layer_but_the_backbone():
         ({"init": "imagenet"}, "transformer", "vit_small_patch14_dinov2.lvd142m"),
         ({"backbone": "test_vit"}, "transformer", "test_vit"),
         ({"backbone": "resnet18"}, "pyramid", "resnet18"),
-        ({"init": "random"}, "pyramid", CONVOLUTIONAL_BASE.backbone),
     ],
 )
 def test_the_backbone_decides_what_base_is(options, kind, backbone):
     spec, _ = design_and_source(TrainOptions("base", **options), [], ["a"])
     assert (spec.features["type"], spec.backbone) == (kind, backbone)
+    assert spec.name == ("base" if kind == "transformer" else "wide")
 
 
-def test_a_random_transformer_is_refused():
+@pytest.mark.parametrize("backbone", [None, "test_vit"])
+def test_a_random_transformer_is_refused(backbone):
     with pytest.raises(MultiboxError, match="would stay frozen"):
-        design_and_source(TrainOptions("base", backbone="test_vit", init="random"), [], ["a"])
+        design_and_source(TrainOptions("base", backbone=backbone, init="random"), [], ["a"])

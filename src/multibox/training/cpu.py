@@ -43,14 +43,14 @@ def _inputs_of_layers(features: FeatureExtractor) -> list[tuple[nn.Module, torch
 
 
 class GuardedConv2d(nn.Conv2d):
-    """Computes in float32, even under autocast, in two cases.
+    """A convolution that computes in float32, even under autocast, in two cases.
 
     Depthwise filters are slow in bfloat16. And where a stride passes over a map that is one cell
     wide, oneDNN returns uninitialised memory as the filters' gradient.
     """
 
     def forward(self, x: Tensor) -> Tensor:
-        """The result has the input's type."""
+        """Convolve, and return a tensor of the input's type."""
         if self.groups == 1 and x.shape[-1] > 1:
             return super().forward(x)
         with torch.autocast("cpu", enabled=False):
@@ -58,7 +58,7 @@ class GuardedConv2d(nn.Conv2d):
 
 
 def guard_convolutions(network: nn.Module) -> None:
-    """Change the layers in place. Their weights and names stay as they are."""
+    """Turn the affected layers into `GuardedConv2d`. Their weights and names stay as they are."""
     for layer in network.modules():
         if type(layer) is nn.Conv2d and (layer.groups > 1 or layer.stride[1] > 1):
             layer.__class__ = GuardedConv2d

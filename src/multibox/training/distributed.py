@@ -21,7 +21,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class ProcessGroup:
-    """This process's place. With `size` 1, every method is trivial."""
+    """The processes of a run, and this one's rank. With `size` 1, every method is trivial."""
 
     device: torch.device
     rank: int = 0
@@ -40,7 +40,7 @@ class ProcessGroup:
 
     @property
     def threads(self) -> int:
-        """This process's share of them, for decoding pictures."""
+        """This process's share of the machine's threads, for decoding pictures."""
         return max(self.machine_threads // self.local_size, 1)
 
     @property
@@ -57,18 +57,18 @@ class ProcessGroup:
         return "bfloat16" if cpu_bfloat16 and native else "float32"
 
     def shard(self, items: Sequence[T]) -> Sequence[T]:
-        """This process's part. The parts do not overlap, and nothing is repeated to even them."""
+        """Return this process's part of the items. No item is repeated to even out the parts."""
         return items[self.rank :: self.size]
 
     def gather(self, value: T) -> list[T]:
-        """Every process's value, by rank."""
+        """Collect every process's value, in the order of their ranks."""
         values: list[Any] = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(values, value)
         return values
 
     def broadcast(self, value: T) -> T:
-        """The main process's value."""
+        """Give every process the main process's value."""
         values = [value]
         if self.size > 1:
             distributed.broadcast_object_list(values, src=0)
@@ -93,7 +93,7 @@ class ProcessGroup:
                 distributed.broadcast(buffer, 0)
 
     def wrap(self, module: nn.Module) -> nn.Module:
-        """The module, with its gradients averaged over the processes."""
+        """Wrap a module so that its gradients are averaged over the processes."""
         if self.size == 1:
             return module
         return nn.parallel.DistributedDataParallel(module)

@@ -72,11 +72,11 @@ class Learner:
         return {name: term.detach() for name, term in loss.terms.items()}
 
     def weight_norm(self) -> float:
-        """The length of all learning filters together."""
+        """Return the L2 norm of all the filters that learn."""
         return float(torch.nn.utils.get_total_norm([w for w in self._weights if w.ndim > 1]))
 
     def state(self) -> dict[str, Tensor]:
-        """Everything that changes from step to step, under flat names."""
+        """Return every tensor that changes from step to step, under flat names."""
         tensors = self.network.state_dict(prefix="network.")
         tensors |= {f"average.{k}": v for k, v in without_frozen_backbone(self.average).items()}
         names = {weight: name for name, weight in self.network.named_parameters()}

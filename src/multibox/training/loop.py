@@ -33,7 +33,7 @@ TRAINED_PER_VALIDATED = 6
 MAX_VALIDATIONS = 20
 VALIDATION_CACHE_SHARE = 0.1
 FINISH_SECONDS = 20
-"""What a timed run keeps back for its export and its report."""
+"""The seconds that a timed run keeps back for its export and its report."""
 MIN_TRAINING_SHARE = 0.3
 """The steps get this share of a timed run, even where checks and features have used it up."""
 VALIDATION_COST = 0.7
@@ -86,7 +86,7 @@ class Loop:
 
     @property
     def epoch(self) -> float:
-        """Epochs done."""
+        """The number of epochs that are done."""
         return self.state.step * self.state.recipe.batch / self.state.record.train_pictures
 
     def fit(self, began: float, callback: Callback | None = None) -> Validation:

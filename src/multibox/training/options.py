@@ -86,14 +86,14 @@ class TrainOptions:
 
     @property
     def kept_names(self) -> list[str]:
-        """`keep` as a list."""
+        """The classes of `keep` as a list."""
         names = self.keep.split(",") if isinstance(self.keep, str) else self.keep
         given = names if isinstance(names, Iterable) else ()
         return [text for name in given if (text := str(name).strip())]
 
     @property
     def input_size(self) -> Size | None:
-        """`size` as width and height."""
+        """The input size that was asked for, as width and height."""
         if self.size is None:
             return None
         width, height = self.size if isinstance(self.size, tuple | list) else (self.size, self.size)

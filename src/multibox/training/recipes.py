@@ -22,10 +22,21 @@ MATCH_IOU, NEGATIVES = 0.5, 3.0
 """The paper's settings of its loss."""
 FULL_SIZE_FROM = 0.8
 """The progress at which a growing input reaches the model's own size."""
+LARGE_DATA = 2000
+"""From this many pictures on, batches are larger and mosaic pays."""
+VERY_LARGE_DATA = 20_000
+"""From this many on, there is enough to change the backbone and to repeat rare classes."""
+MIN_STEPS = 300
+ALL_NEGATIVES = 1e9
+"""What is stored in the place of infinity, which JSON lacks."""
+MID_SCHEDULE_AVERAGING = 0.25
+"""A stage that ends at a high learning rate has noisy weights, so it averages more of them."""
+WANTED_VIEWS, MAX_VIEWS_EACH = 3000, 24
+"""A frozen backbone's features are cached for several views of each picture, up to these."""
 
 
 class Augmentation(Struct, frozen=True):
-    """The defaults are the paper's later recipe.
+    """The settings of data augmentation. The defaults are the paper's later recipe.
 
     Attributes:
         patch_ious: each picture draws one as the overlap that its patch needs. `None` keeps the
@@ -48,7 +59,7 @@ class Augmentation(Struct, frozen=True):
 
     @property
     def kinds(self) -> list[str]:
-        """The names of those that are switched on."""
+        """The names of the kinds of augmentation that are switched on."""
         switches = {
             "mirroring": self.mirror,
             "colour jitter": self.colour,
@@ -150,18 +161,6 @@ class Recipe(Struct, frozen=True, kw_only=True):
         return width, height
 
 
-LARGE_DATA = 2000
-"""From this many pictures on, batches are larger and mosaic pays."""
-VERY_LARGE_DATA = 20_000
-"""From this many on, there is enough to change the backbone and to repeat rare classes."""
-MIN_STEPS = 300
-ALL_NEGATIVES = 1e9
-"""What is stored in the place of infinity, which JSON lacks."""
-MID_SCHEDULE_AVERAGING = 0.25
-"""A stage that ends at a high learning rate has noisy weights, so it averages more of them."""
-WANTED_VIEWS, MAX_VIEWS_EACH = 3000, 24
-"""A frozen backbone's features are cached for several views of each picture, up to these."""
-
 GENTLE = Augmentation(
     patch_ious=(None, None, 0.0, 0.0, 0.1, 0.3), patch_area=0.3, patch_aspect=1.4, zoom_out=1.3
 )
@@ -176,7 +175,7 @@ STRONG = Augmentation(
 
 
 class Situation(NamedTuple):
-    """What a recipe may depend on.
+    """The facts about the data, the machine and the starting model that a recipe depends on.
 
     Attributes:
         fine_tuning: whether the run starts from a trained detector.
@@ -201,7 +200,7 @@ class Situation(NamedTuple):
 
 
 def general(situation: Situation) -> Recipe:
-    """AdamW on everything. It serves every design that has no line in `RECIPES`."""
+    """Train everything with AdamW. This serves every design that has no line in `RECIPES`."""
     large, very_large = situation.large, situation.very_large
     return Recipe(
         epochs=60 if large else 40,
@@ -221,7 +220,7 @@ def general(situation: Situation) -> Recipe:
 
 
 def lite(situation: Situation) -> Recipe:
-    """Its filters are small enough for Muon to take them all, at a far higher rate.
+    """The filters of `lite` are small enough for Muon to take them all, at a far higher rate.
 
     A short run on little data has a few hundred steps to learn new classes, over features that are
     already good, so their head learns faster than the rest. Known classes only lose by that.

@@ -154,7 +154,7 @@ def _centres(boxes: Tensor) -> Tensor:
 
 
 class Example(NamedTuple):
-    """`xyxy` is in the example's own pixels."""
+    """An augmented image, with its boxes in its own pixels."""
 
     pixels: Pixels
     xyxy: Floats
@@ -164,7 +164,7 @@ class Example(NamedTuple):
 def augmented_examples(
     samples: Sequence[Sample], size: Size, settings: Augmentation
 ) -> list[Example]:
-    """One for each sample, the same every time."""
+    """Augment each sample once, for people to look at. The result is the same every time."""
     [(pixels, _)] = Loader(samples, size, cache_bytes=0).batches([range(len(samples))])
     labelled = [replace(sample, unlabelled=()) for sample in samples]
     with torch.random.fork_rng(devices=[]):

@@ -45,7 +45,7 @@ class View(NamedTuple):
     number: int = 0
 
     def digest(self) -> str:
-        """Changes with the picture's file and with its labels."""
+        """Return a key that changes with the picture's file and with its labels."""
         sample, file = self.sample, self.sample.image.stat()
         facts = sample.name, self.number, file.st_size, file.st_mtime_ns, sample.unlabelled
         labels = (field.tobytes() for field in (sample.xyxy, sample.class_id, sample.crowd))
@@ -116,7 +116,7 @@ class FeatureCache:
             )
 
     def remove(self) -> None:
-        """Free the disk."""
+        """Delete the cached features."""
         shutil.rmtree(self.folder, ignore_errors=True)
         self._files.clear()
 

@@ -40,7 +40,7 @@ class PictureFeed:
         self._loader = Loader(mine, size, cache_bytes, spec.antialias, processes.threads, pin)
 
     def batches(self) -> Iterator[Batch]:
-        """Without end, from the run's current step on."""
+        """Yield batches without end, from the run's current step on."""
         state, samples = self._state, self._loader.samples
         factors = repeat_factors(samples, state.recipe.rare_share)
         order = _order(samples, factors, self._dataset, state, self._processes)
@@ -105,7 +105,7 @@ class FeatureFeed:
             )
 
     def batches(self) -> Iterator[Batch]:
-        """Without end, from the run's current step on."""
+        """Yield batches without end, from the run's current step on."""
         state, views = self._state, self._views
         samples = [view.sample for view in views]
         # Where only some pictures were cached, the choice of them has already favoured rare ones.

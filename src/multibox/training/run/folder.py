@@ -21,13 +21,13 @@ from multibox.model.weights.locate import BEST
 
 @dataclass(frozen=True)
 class RunFolder:
-    """A run is finished once its checkpoint is gone."""
+    """The paths of a run's files. A run is finished once its checkpoint is gone."""
 
     path: Path
 
     @property
     def checkpoint(self) -> Path:
-        """Everything that `--resume` needs."""
+        """The file with everything that `--resume` needs."""
         return self.path / "checkpoint.safetensors"
 
     @property
@@ -77,7 +77,7 @@ def claim_run_folder(out: StrPath | None, data_name: str, resume: bool) -> Itera
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[bool]:
-    """Whether this process got the folder."""
+    """Lock the folder, and yield whether this process got it."""
     made = list(takewhile(lambda path: not path.exists(), (folder, *folder.parents)))
     lock = FileLock(folder / ".lock", blocking=False)
     try:
@@ -119,7 +119,7 @@ class RunData(DataSource):
 
 
 def record_run_data(dataset: Dataset, run: Path) -> None:
-    """`dataset` must have a validation split."""
+    """Note in the run folder where the data lies, and which pictures are its validation split."""
     first, *others = (
         DataSource(str(p.source.resolve()), str(p.images.resolve()) if p.images else None, p.format)
         for p in dataset.parts or (dataset,)

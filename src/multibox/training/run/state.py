@@ -18,7 +18,7 @@ MIN_INTERVAL = 0.25
 
 
 class LogRow(Struct):
-    """`losses` holds each of the objective's terms, as `mean_losses` gives them."""
+    """A row of the log. `losses` holds the terms of the loss, as `mean_losses` gives them."""
 
     epoch: float
     seconds: float
@@ -28,7 +28,7 @@ class LogRow(Struct):
     voc_map: float | None = None
 
     def columns(self) -> dict[str, float | None]:
-        """By their names in `metrics.csv`."""
+        """Return the row's values by the names of their columns in `metrics.csv`."""
         return {
             "epoch": self.epoch,
             "seconds": self.seconds,
@@ -56,7 +56,7 @@ def mean_losses(recent: dict[str, float], epoch: float, log: Sequence[LogRow]) -
 
 
 def write_log(rows: Sequence[LogRow], path: Path) -> None:
-    """The whole file each time, so that a resumed run repeats no row."""
+    """Write the whole file each time, so that a resumed run repeats no row."""
     text = io.StringIO()
     table = csv.writer(text)
     table.writerow(rows[0].columns())

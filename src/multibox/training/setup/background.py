@@ -20,7 +20,7 @@ IN_DATA = "background picture that the data has too, left out"
 
 
 def with_background(dataset: Dataset, folder: Path, validating: Collection[str] | None) -> Dataset:
-    """The same with the folder's pictures in `train` and `val`, still to be checked.
+    """Add the folder's pictures, still unchecked, to the data set's `train` and `val` splits.
 
     A run that is resumed gives the names of the pictures that it was `validating` on.
     """
@@ -39,12 +39,12 @@ def with_background(dataset: Dataset, folder: Path, validating: Collection[str] 
 
 
 def is_background(sample: Sample, dataset: Dataset) -> bool:
-    """Whether `with_background` added it."""
+    """Tell whether the sample comes from the background folder."""
     return sample.part == _part(dataset)
 
 
 def own_pictures(dataset: Dataset, split: str) -> list[Sample]:
-    """Those of a split that are not from the background folder."""
+    """List the samples of a split that are not from the background folder."""
     return [s for s in dataset.splits.get(split, ()) if not is_background(s, dataset)]
 
 

@@ -46,7 +46,7 @@ SMALL_DATA = 500
 def start_run(
     dataset: Dataset, options: TrainOptions, run: RunFolder, processes: ProcessGroup
 ) -> Loop:
-    """A new run."""
+    """Check the data, choose the size and the recipe, and build the loop of a new run."""
     branches = starting_branches(options)
     kept = kept_branches(branches, options.kept_names, dataset)
     frozen = tuple(branch.manifest for branch in kept)
@@ -96,7 +96,7 @@ def start_run(
 def resume_run(
     dataset: Dataset, options: TrainOptions, run: RunFolder, processes: ProcessGroup
 ) -> Loop:
-    """The run that the checkpoint holds, with its own settings and validation pictures."""
+    """Rebuild the run that the checkpoint holds, with its own settings and validation pictures."""
     tensors, state = read_tensors(run.checkpoint, RunState)
     if state.background and options.background is not None:  # The folder may have moved.
         state.background = os.path.abspath(options.background)

@@ -37,7 +37,7 @@ def kept_branches(start: Sequence[Model], names: Sequence[str], dataset: Dataset
 
 
 def classes_of(branches: Sequence[Manifest]) -> list[str]:
-    """In order."""
+    """List the classes of the branches, in order."""
     return [name for branch in branches for name in branch.spec.classes]
 
 
@@ -58,7 +58,7 @@ def without_classes(dataset: Dataset, names: Sequence[str]) -> Dataset:
 
 
 def _resolved(names: Sequence[str], known: list[str], labelled: list[str]) -> set[str]:
-    """The names as the starting model spells them."""
+    """Return the classes to keep, as the starting model spells them."""
     wanted: set[str] = set()
     for name in names:
         [index] = class_ids_in([name], known)

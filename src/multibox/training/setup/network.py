@@ -26,6 +26,9 @@ from multibox.model.weights.surgery import branches_of
 from multibox.training.objectives import OBJECTIVES
 from multibox.training.options import TrainOptions
 
+MAX_SIDE_ON_CPU, MAX_SIDE_ON_GPU = 512, 768
+MAX_ZOOM_ON_CPU = 1.4
+
 
 def stated_design(options: TrainOptions) -> ModelSpec | None:
     """The spec that the options name or hold. A run or a model file has its own, so gives none."""
@@ -52,7 +55,7 @@ def starting_branches(options: TrainOptions) -> list[Model]:
 
 
 def known_classes(model: Model, classes: Sequence[str]) -> int:
-    """How many of them the model has."""
+    """Count how many of the classes the model has."""
     return int((class_ids_in(classes, model.manifest.spec.classes) >= 0).sum())
 
 
@@ -142,9 +145,8 @@ def carry_over(source: SSD, target: SSD) -> int:
     for name, weight in source.state_dict().items():
         if name.startswith("features.") and name in ours and ours[name].shape == weight.shape:
             ours[name].copy_(weight)
-    fit = [x.shape[1:] for x in source.loc.parameters()] == [
-        x.shape[1:] for x in target.loc.parameters()
-    ]
+    filters = [[x.shape[1:] for x in network.loc.parameters()] for network in (source, target)]
+    fit = filters[0] == filters[1]
     if fit:
         _copy_head(source.loc, target.loc, [0, 1, 2, 3])
     if not fit or old.scores != new.scores:
@@ -168,10 +170,6 @@ def _copy_head(source: Head, target: Head, slots: list[int], classes: slice = sl
         weight.copy_(rows[boxes].flatten(0, 1))
 
 
-MAX_SIDE_ON_CPU, MAX_SIDE_ON_GPU = 512, 768
-MAX_ZOOM_ON_CPU = 1.4
-
-
 def choose_size(spec: ModelSpec, samples: Sequence[Sample], device: torch.device) -> Size:
     """The design's own area, in the pictures' shape if they are long, and more for small objects.
 
@@ -188,8 +186,8 @@ def choose_size(spec: ModelSpec, samples: Sequence[Sample], device: torch.device
     usual = _rounded(*own * shape)
     zoom = math.ceil(zoom_for_small_objects(samples, usual) * usual[0] / 32) * 32 / usual[0]
     on_cpu = min(MAX_ZOOM_ON_CPU * own, MAX_SIDE_ON_CPU)
-    most = min(on_cpu if device.type == "cpu" else MAX_SIDE_ON_GPU, math.sqrt(native.prod()))
-    return _rounded(*max(own, min(own * zoom, most)) * shape)
+    limit = min(on_cpu if device.type == "cpu" else MAX_SIDE_ON_GPU, math.sqrt(native.prod()))
+    return _rounded(*max(own, min(own * zoom, limit)) * shape)
 
 
 def _rounded(width: float, height: float) -> Size:
