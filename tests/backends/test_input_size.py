@@ -75,7 +75,7 @@ def test_a_fixed_graph_alone_says_what_to_do(cli, monkeypatch):
     assert code == 1 and "For 200x200, name the run" in err
     monkeypatch.delitem(sys.modules, "multibox.backends.onnx.export")
     monkeypatch.setitem(sys.modules, "onnx", None)
-    with pytest.raises(MultiboxError, match=r"takes only .* at 200x200 .*multibox\[train\]"):
+    with pytest.raises(MultiboxError, match=r"takes only .* at 200x200 .*pip install .*\[train\]"):
         Detector(FIXED_RUN, size=200, device="cpu")
 
 

@@ -189,7 +189,7 @@ def test_a_missing_package_is_named(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "pnnx", None)
     with pytest.raises(MultiboxError, match=r"pip install ncnn$"):
         Detector(folder)
-    with pytest.raises(MultiboxError, match=r"multibox\[ncnn\]"):
+    with pytest.raises(MultiboxError, match=r"pip install .*\[ncnn\]"):
         multibox.export(TINY_MODEL, format="ncnn")
 
 
