@@ -66,6 +66,9 @@ class Frame:
 
     `last` marks the final frame of a source that is not live. On that frame, `whole` says that
     nothing of the source was found to be missing or damaged.
+
+    A live source's frame has `clock`, the Unix time at which it arrived, and `gap`, the seconds
+    just before it in which the source was not seen, because it stalled or dropped.
     """
 
     pixels: Pixels
@@ -75,6 +78,8 @@ class Frame:
     video: VideoInfo
     last: bool = False
     whole: bool = False
+    clock: float | None = None
+    gap: float = 0.0
 
 
 def page_frames(source: Path | bytes, name: str) -> Iterator[Frame]:
