@@ -93,3 +93,10 @@ def test_an_at_sign_in_a_name_is_no_password(login, host):
 @pytest.mark.parametrize("password", ["123/abc", "12?x"])
 def test_a_cameras_password_may_look_like_a_port(password):
     assert urls.without_secrets(f"rtsp://me:{password}@camera/1") == "rtsp://camera/1"
+
+
+@pytest.mark.parametrize("sign", "&_;")
+def test_a_password_in_the_path_is_left_out(sign):
+    path = "/user=me{0}password={1}{0}channel=2.sdp"
+    url = "rtsp://camera.invalid" + path.format(sign, "s3_c/r&t")
+    assert urls.without_secrets(url) == "rtsp://camera.invalid" + path.format(sign, "")

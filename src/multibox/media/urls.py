@@ -17,6 +17,10 @@ MAX_DOWNLOAD_BYTES = 100_000_000
 DOWNLOAD_SECONDS = 30
 _URL = re.compile(r"(rtsps?|rtmps?|https?|udp|tcp|srt)://", re.IGNORECASE)
 _HOST = re.compile(r"(\[[^]/@]*\]|[^:/?@]*)(:\d+)?([/?]|$)")
+_SECRET_IN_PATH = re.compile(
+    r"((?:pass(?:word|wd)?|pwd|pw|token|key|auth|secret)=).*?(?=[&;_][a-z]+=|$)", re.IGNORECASE
+)
+"""Many recorders take their login in the path, as in `/user=me&password=123&channel=1`."""
 
 
 def is_url(text: str) -> bool:
@@ -41,7 +45,7 @@ def without_secrets(source: str) -> str:
         if host and (is_http(source) or "." in host[1] or not host[2]):
             break
         rest = rest.partition("@")[2]
-    return f"{scheme}://{rest.partition('?')[0]}"
+    return f"{scheme}://" + _SECRET_IN_PATH.sub(r"\1", rest.partition("?")[0])
 
 
 def download(url: str) -> bytes:
