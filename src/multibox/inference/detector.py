@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, overload
@@ -21,8 +21,8 @@ from multibox.core.threads import batched, cores, map_ahead
 from multibox.core.thresholds import Score, Thresholds
 from multibox.detections import Detections, suppress
 from multibox.inference.result import Result
-from multibox.inference.sources import Source, find_sources
-from multibox.inference.streaming import stream_results
+from multibox.inference.sources import OnError, Source, find_sources
+from multibox.inference.streaming import SizeCheck, stream_results
 from multibox.inference.tiling import merge_tiles, tile_windows
 from multibox.media.images.pixels import PictureLike, is_batch, to_pixels
 from multibox.media.images.resize import resize
@@ -146,14 +146,18 @@ class Detector:
         return (found for rows in batched(inputs, self.batch) for found in self.run(rows, score))
 
     def stream(
-        self, *sources: StrPath | Source, on_error: Callable[[MultiboxError], None] | None = None
+        self,
+        *sources: StrPath | Source,
+        on_error: OnError | None = None,
+        check: SizeCheck | None = None,
     ) -> Iterator[Result]:
         """A result for each picture and frame of files, folders, globs, cameras and streams.
 
         A file that cannot be read goes to `on_error`, and the rest go on. Without it, it raises.
+        So does a video that `check` refuses, given its source and the size of its first frame.
         """
         settings, report = self.settings, on_error or _raise
-        for result in stream_results(self, find_sources(sources, report), report):
+        for result in stream_results(self, find_sources(sources, report), report, check):
             yield replace(result, settings=settings)
 
     def for_scoring(self, most_objects: int = 0) -> Self:

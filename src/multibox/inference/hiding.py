@@ -15,6 +15,7 @@ import numpy as np
 from multibox.core.boxes import Bools, Floats, box_area, pairwise_intersection
 from multibox.inference.detector import Detector
 from multibox.inference.result import Result
+from multibox.inference.sources import Source
 
 WEAK_SHARE = 0.25
 """A box is hidden if it scores over this share of its class's threshold."""
@@ -81,10 +82,11 @@ def bridge_gaps(results: Iterator[Result]) -> Iterator[Result]:
 
     A live source is not held back, so there only the first of these applies.
     """
-    for _, video in groupby(results, key=lambda result: result.source):
+    # The results of live sources take turns, so each resumes where it left off.
+    paused: dict[Source, tuple[_Held, list[tuple[float, Floats]]]] = {}
+    for source, video in groupby(results, key=lambda result: result.source):
         held: deque[_Held] = deque()
-        lost: list[tuple[float, Floats]] = []
-        previous = None
+        previous, lost = paused.pop(source, (None, []))
         for result in video:
             now = _Held(result)
             if previous and result.frame and not result.frame.video.pages:
@@ -102,6 +104,8 @@ def bridge_gaps(results: Iterator[Result]) -> Iterator[Result]:
             ):
                 yield held.popleft().release()
         yield from (each.release() for each in held)
+        if previous and (frame := previous.result.frame) and frame.video.live:
+            paused[source] = previous, lost
 
 
 def _hide_earlier(

@@ -1,6 +1,6 @@
 """Runs a detector over pictures and videos, in order. One bad source never ends the run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from multibox.backends.base import ModelError
 from multibox.core.errors import MultiboxError, failure_of
+from multibox.core.spec import Size
 from multibox.core.threads import batched, map_ahead
 from multibox.inference.result import Result
 from multibox.inference.sources import OnError, Source
@@ -17,6 +18,8 @@ from multibox.media.video import Frame, VideoReader, page_frames
 
 if TYPE_CHECKING:
     from multibox.inference.detector import Detector, Prepared
+
+SizeCheck = Callable[[Source, Size], None]
 
 
 class _Picture(NamedTuple):
@@ -33,7 +36,7 @@ class _Pages(NamedTuple):
 
 
 def stream_results(
-    detector: "Detector", sources: Iterable[Source], on_error: OnError
+    detector: "Detector", sources: Iterable[Source], on_error: OnError, check: SizeCheck | None
 ) -> Iterator[Result]:
     """A result for each picture and frame. Decoders fail in many ways, so any error is reported."""
     for is_video, group in groupby(sources, key=lambda source: source.is_video):
@@ -43,7 +46,11 @@ def stream_results(
         for source in group:
             try:
                 with VideoReader(source.address) as video:
-                    yield from _frames(detector, source, video, live=video.info.live)
+                    results = _frames(detector, source, video, live=video.info.live)
+                    for index, result in enumerate(results):
+                        if check and not index:
+                            check(source, result.size)
+                        yield result
             except Exception as error:
                 on_error(_failure(source, error))
 

@@ -21,6 +21,7 @@ from multibox.inference.hiding import (
 )
 from multibox.inference.result import Result, Stage
 from multibox.inference.sources import Source, find_sources
+from multibox.inference.streaming import SizeCheck
 from multibox.model.weights.locate import SAMPLE_PHOTO
 from multibox.outputs.base import Job
 from multibox.outputs.folder import OutputFolder
@@ -65,6 +66,7 @@ def detect(
     save_labels: str | None = None,
     outputs: Sequence[str] = (),
     stages: Sequence[Stage] = (),
+    check: SizeCheck | None = None,
     on_result: Callable[[Result], None] | None = None,
 ) -> Summary:
     """Detect in files, folders, globs, cameras and streams, or else in the sample photo.
@@ -88,6 +90,8 @@ def detect(
         outputs: further outputs, by their names in `multibox.outputs.sinks.SINKS`.
         stages: functions from an iterator of results to another. They run in order, between the
             detector and the outputs.
+        check: is given each video's source and the size of its first frame. A `MultiboxError` from
+            it fails that source alone.
         on_result: is given each result, in order.
     """
     summary = Summary()
@@ -122,7 +126,7 @@ def detect(
             sinks = Outputs(["lines", *["drawings"] * drawings, *extras], job, fail)
             cleanup.callback(sinks.close)
             folder.set_aside_last_run()
-        found = _with_progress(detector.stream(*listed, on_error=fail), listed)
+        found = _with_progress(detector.stream(*listed, on_error=fail, check=check), listed)
         results: Iterator[Result] = cleanup.enter_context(closing(found))
         for stage in stages:
             results = stage(results)
