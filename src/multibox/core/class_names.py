@@ -37,6 +37,11 @@ def class_ids_in(names: Sequence[str], classes: Sequence[str]) -> Ints:
     return np.array(ids, np.int64)
 
 
+def missing_classes(names: Sequence[str], classes: Sequence[str]) -> list[str]:
+    """Return those of `names` that are not among `classes`, in any spelling."""
+    return [name for name, i in zip(names, class_ids_in(names, classes), strict=True) if i < 0]
+
+
 def require_class_ids(names: Sequence[str] | str, classes: Sequence[str], owner: str) -> list[int]:
     """The indices of classes that a user names, in a list or as `cat,dog`.
 

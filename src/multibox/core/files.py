@@ -19,8 +19,10 @@ MAX_FILES = 2_000_000
 RESULTS_MARKER = ".multibox-results"
 """The file that marks a folder of pictures and videos which `detect` or `track` wrote."""
 DRAFT_RECORD = ".multibox-draft.json"
+"""The file that marks a folder of labels which `label` drafted."""
 StrPath = str | os.PathLike[str]
 
+_SKIPPED = "Leaving out %s, which holds earlier results. To use them, name that folder."
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _UNSAFE_IN_NAME = re.compile(r'[\x00-\x1f<>:"/\\|?*]|^[.\s]+|[.\s]+$')
 _RESERVED_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -42,29 +44,6 @@ def parse_json(text: str, path: Path) -> Any:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise MultiboxError(f"{path}: broken JSON ({first_line(error)})") from error
-
-
-def holds_results(folder: Path) -> bool:
-    """Whether this is the folder of a detection run or of a training run."""
-
-    def has(*names: str) -> bool:
-        return any(os.path.isfile(folder / name) for name in names)
-
-    is_training_run = has("data.json") and has(
-        "samples.jpg", "checkpoint.safetensors", "best.safetensors"
-    )
-    is_unmarked_run = folder.parent.name == "runs" and has("detections.jsonl")  # Before 0.3.0.
-    return is_training_run or is_unmarked_run or has(RESULTS_MARKER)
-
-
-def in_own_folder(file: Path, root: Path) -> bool:
-    """Whether a folder between `root` and the file holds results, or a draft of labels."""
-    between = takewhile(lambda folder: folder != root, file.parents)
-    return any(holds_results(each) or os.path.isfile(each / DRAFT_RECORD) for each in between)
-
-
-def _note_skipped(folder: Path) -> None:
-    log.info("Leaving out %s, which holds earlier results. To use them, name that folder.", folder)
 
 
 def walk(
@@ -93,13 +72,35 @@ def walk(
             continue
         if parent != root and holds_results(parent):
             folders.clear()
-            (on_skip or _note_skipped)(parent)
+            if on_skip:
+                on_skip(parent)
+            else:
+                log.info(_SKIPPED, parent)
             continue
         seen.add(real)
         if (files := files + len(names)) > MAX_FILES:
             raise MultiboxError(f"{root}: more than {MAX_FILES:,} files. Name a smaller folder.")
         folders[:] = sorted(f for f in folders if not f.startswith(".") and f != "__MACOSX")
         yield from (parent / name for name in sorted(names) if not name.startswith("."))
+
+
+def holds_results(folder: Path) -> bool:
+    """Whether this is the folder of a detection run or of a training run."""
+
+    def has(*names: str) -> bool:
+        return any(os.path.isfile(folder / name) for name in names)
+
+    is_training_run = has("data.json") and has(
+        "samples.jpg", "checkpoint.safetensors", "best.safetensors"
+    )
+    is_unmarked_run = folder.parent.name == "runs" and has("detections.jsonl")  # Before 0.3.0.
+    return is_training_run or is_unmarked_run or has(RESULTS_MARKER)
+
+
+def in_own_folder(file: Path, root: Path) -> bool:
+    """Whether a folder between `root` and the file holds results, or a draft of labels."""
+    between = takewhile(lambda folder: folder != root, file.parents)
+    return any(holds_results(each) or os.path.isfile(each / DRAFT_RECORD) for each in between)
 
 
 @contextmanager
@@ -122,6 +123,11 @@ def write_atomically(path: Path, content: bytes) -> None:
     """See `atomic`."""
     with atomic(path) as partial:
         partial.write_bytes(content)
+
+
+def cache_folder(name: str) -> Path:
+    """A folder under `MULTIBOX_CACHE`, or else under the user's cache folder."""
+    return Path(os.environ.get("MULTIBOX_CACHE") or platformdirs.user_cache_dir("multibox"), name)
 
 
 def is_free(path: Path) -> bool:
@@ -174,8 +180,3 @@ def spreadsheet_text(text: str) -> str:
 def from_spreadsheet_text(cell: str) -> str:
     """The inverse of `spreadsheet_text`."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell
-
-
-def cache_folder(name: str) -> Path:
-    """A folder under `MULTIBOX_CACHE`, or else under the user's cache folder."""
-    return Path(os.environ.get("MULTIBOX_CACHE") or platformdirs.user_cache_dir("multibox"), name)

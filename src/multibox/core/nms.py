@@ -75,10 +75,10 @@ def kept_by_nms(
     candidates_per_class: int | None = None,
 ) -> tuple[Ints, Ints]:
     """`greedy_nms` of a network's `[boxes, classes]` scores: the rows and columns that it keeps."""
-    passed, most = scores > min_score, candidates_per_class
-    if most is not None:
-        for column in np.flatnonzero(passed.sum(axis=0) > most):
-            passed[np.argpartition(-scores[:, column], most)[most:], column] = False
+    passed = scores > min_score
+    if (limit := candidates_per_class) is not None:
+        for column in np.flatnonzero(passed.sum(axis=0) > limit):
+            passed[np.argpartition(-scores[:, column], limit)[limit:], column] = False
     rows, columns = np.nonzero(passed)
     kept = greedy_nms(boxes[rows], scores[rows, columns], iou, columns, limit=max_detections)
     return rows[kept], columns[kept]

@@ -203,7 +203,7 @@ class ModelSpec(_Spec, frozen=True):
         """
         width, height = size or self.size
         branches = self.branches or (self,)
-        widest, highest = (max(branch.size[axis] for branch in branches) for axis in (0, 1))
+        widest, highest = largest_size(branches)
 
         def seen(own: Size) -> Size:
             return math.ceil(own[0] * width / widest), math.ceil(own[1] * height / highest)
@@ -222,3 +222,9 @@ class ModelSpec(_Spec, frozen=True):
             floor = round(self.calibration.inverse()(floor), 6)
         nms = replace(self.nms, min_score=calibration(floor) if calibration else floor)
         return replace(self, calibration=calibration, nms=nms)
+
+
+def largest_size(specs: Iterable[ModelSpec]) -> Size:
+    """Return the greatest input width and the greatest input height of several models."""
+    widths, heights = zip(*(spec.size for spec in specs), strict=True)
+    return max(widths), max(heights)

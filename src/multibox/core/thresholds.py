@@ -54,7 +54,7 @@ class Thresholds:
 
     def __str__(self) -> str:
         own = {name: value for name, value in self.by_class.items() if value != self.default}
-        return f"{self.default:g}" + f" ({score_option(own)})" * bool(own)
+        return f"{self.default:g} ({score_option(own)})" if own else f"{self.default:g}"
 
 
 def score_option(by_class: Mapping[str, float]) -> str:

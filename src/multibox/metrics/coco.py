@@ -21,8 +21,8 @@ MAX_DETECTIONS = 100
 
 def coco_precision(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[int, Floats]:
     """For each class id with objects, its AP at each of the ten `IOUS`."""
-    fullest = max(int(np.bincount(sample.class_id, minlength=1).max()) for sample in samples)
-    limit = MAX_DETECTIONS if fullest <= MAX_DETECTIONS else 2 * fullest
+    max_objects = max(int(np.bincount(sample.class_id, minlength=1).max()) for sample in samples)
+    limit = MAX_DETECTIONS if max_objects <= MAX_DETECTIONS else 2 * max_objects
     # Equal scores are ranked by image id.
     pictures = [
         (samples[i], _most_confident(found[i], limit)) for i in np.argsort(image_ids(samples))

@@ -210,8 +210,10 @@ def _detections(
 def _require_pixels(found: Mapping[Sample, Detections], path: Path) -> None:
     """Refuse boxes in a convention that the file does not state, since they would score 0."""
     corners = np.concatenate([np.zeros((0, 4)), *(each.xyxy for each in found.values())])
-    outside = sum((each.xyxy[:, 2:] > np.multiply(s.size, 1.25)).any(axis=1).sum()
-                  for s, each in found.items())  # fmt: skip
+    outside = sum(
+        (each.xyxy[:, 2:] > np.multiply(sample.size, 1.25)).any(axis=1).sum()
+        for sample, each in found.items()
+    )
     if len(corners) and corners.max() <= 2:
         raise MultiboxError(f"{path}: its boxes look like fractions. Save them in pixels.")
     if outside >= max(len(corners) / 3, 2):

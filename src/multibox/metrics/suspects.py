@@ -118,8 +118,8 @@ class Disagreements:
         self._sample = sample
         self._found = self._in_labelled_classes(found)
         usable = ~(sample.crowd | np.isin(sample.class_id, sample.unlabelled))
-        self._judged = np.flatnonzero(known[sample.class_id] & usable).tolist()
-        self._first = self._evidence(self._found, self._judged)
+        self._checked = np.flatnonzero(known[sample.class_id] & usable).tolist()
+        self._first = self._evidence(self._found, self._checked)
 
     def doubtful(self) -> list[int]:
         """The labels whose class is worth a second look, the most doubtful first."""
@@ -169,9 +169,8 @@ class Disagreements:
         for index, first in self._first.items():
             looks = [first]
             if index in close_ups:
-                looks += self._evidence(
-                    self._in_labelled_classes(close_ups[index]), [index]
-                ).values()
+                again = self._in_labelled_classes(close_ups[index])
+                looks.append(self._evidence(again, [index])[index])
             if (doubt := self._doubt(index, looks)) > NEUTRAL_DOUBT:
                 rival = np.sum([look.by_class() for look in looks], axis=0).argmax()
                 best = max(looks, key=lambda look: look.by_class()[rival])
@@ -182,10 +181,11 @@ class Disagreements:
         """For each label, the likeliest box of its class among those that fit it best."""
         iou, same = self._overlaps(self._found)
         own = iou * same
-        weight = (
-            own * self._found.confidence * (own > NEAR_IOU) * (own == own.max(axis=0, initial=0))
-        )
-        return {index: int(weight[index].argmax()) for index in self._judged if weight[index].any()}
+        fits_best = (own > NEAR_IOU) & (own == own.max(axis=0, initial=0))
+        weight = np.where(fits_best, own * self._found.confidence, 0)
+        return {
+            index: int(weight[index].argmax()) for index in self._checked if weight[index].any()
+        }
 
     def _loose_boxes(self) -> Iterator[_Case]:
         for index, row in self._best_boxes().items():
@@ -194,19 +194,14 @@ class Disagreements:
             looseness = np.interp(iou, (LOOSE_IOU, TIGHT_IOU), (1, 0))
             # A difficult object is often mostly hidden, and its edges are a matter of opinion.
             if not self._sample.difficult[index]:
-                yield (
-                    LOOSE_BOX,
-                    float(_beyond(found.confidence, NEUTRAL_SCORE)) * looseness,
-                    index,
-                    found,
-                )
+                suspicion = float(_beyond(found.confidence, NEUTRAL_SCORE)) * looseness
+                yield LOOSE_BOX, suspicion, index, found
 
     def _missing_boxes(self) -> Iterator[_Case]:
         sample, found = self._sample, self._found
         iou, same = self._overlaps(found)
-        inside = pairwise_intersection(sample.xyxy, found.xyxy) / box_area(found.xyxy).clip(
-            min=1e-9
-        )
+        area = box_area(found.xyxy).clip(min=1e-9)
+        inside = pairwise_intersection(sample.xyxy, found.xyxy) / area
         # A box within a label of its class may be a part of that object, and within a crowd it is.
         covered = (inside * same * np.where(sample.crowd, 2, 0.5)[:, None]).max(axis=0, initial=0)
         is_free = iou.max(axis=0, initial=0) <= MATCH_IOU

@@ -1,1 +1,1 @@
-"""Networks, default boxes, decoding, model files and export."""
+"""Networks, default boxes, decoding, and model files."""

@@ -1,6 +1,7 @@
 """Backbones from timm: finding them by name, their input scaling, and their pretrained weights."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, cast
 
 import timm
 import torch
@@ -26,6 +27,22 @@ def create_backbone(name: str, pretrained: bool, **options: Any) -> nn.Module:
             f"could not get the ImageNet weights of {name} ({first_line(error)}). "
             "Check the connection to huggingface.co and try again, or use --init random."
         ) from error
+
+
+def tapped_backbone(
+    name: str, pretrained: bool, strides: Sequence[int]
+) -> tuple[nn.Module, list[int], list[int]]:
+    """Return a convolutional backbone, the indices of its maps at `strides`, and their channels."""
+    backbone = create_backbone(name, pretrained, features_only=True)
+    stages = cast(timm.models.FeatureInfo, backbone.feature_info)
+    last_at = {stride: index for index, stride in enumerate(stages.reduction())}
+    if not set(strides) <= set(last_at):
+        raise MultiboxError(
+            f"{name} has maps at strides {list(last_at)}, but a backbone needs {list(strides)}. "
+            "Choose a convolutional model, such as resnet18."
+        )
+    taps = [last_at[stride] for stride in strides]
+    return backbone, taps, [stages.channels()[tap] for tap in taps]
 
 
 def is_transformer(name: str) -> bool:

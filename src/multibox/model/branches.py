@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from multibox.core.spec import ModelSpec, Size
+from multibox.core.spec import ModelSpec, Size, largest_size
 from multibox.model.heads import class_log_odds
 from multibox.model.network import SSD, Predictions, size_of
 
@@ -46,19 +46,21 @@ class BranchedSSD(SSD):
 
 def branch_size(spec: ModelSpec, branch: ModelSpec, size: Size) -> Size:
     """As `ModelSpec.branches_at`, for one branch and in arithmetic that an exporter can trace."""
+    largest_sides = largest_size(spec.branches or (spec,))
     width, height = (
-        side if own == most else (own * side + most - 1) // most
-        for side, own, most in zip(size, branch.size, _largest(spec), strict=True)
+        side if own == largest else (own * side + largest - 1) // largest
+        for side, own, largest in zip(size, branch.size, largest_sides, strict=True)
     )
     return width, height
 
 
 def _branch_input(images: Tensor, spec: ModelSpec, branch: ModelSpec) -> Tensor:
     """Pictures at the size that one of `spec.branches` sees them."""
-    if branch.size == _largest(spec):
+    largest = largest_size(spec.branches)
+    if branch.size == largest:
         return images
     size = branch_size(spec, branch, size_of(images))
-    return shrink(images, size, _blocks(_largest(spec), branch.size))
+    return shrink(images, size, _blocks(largest, branch.size))
 
 
 def shrink(images: Tensor, size: Size, blocks: Size | None = None) -> Tensor:
@@ -75,11 +77,6 @@ def shrink(images: Tensor, size: Size, blocks: Size | None = None) -> Tensor:
 def _blocks(large: Size, small: Size) -> Size:
     across, down = (max(round(a / b), 1) for a, b in zip(large, small, strict=True))
     return across, down
-
-
-def _largest(spec: ModelSpec) -> Size:
-    widths, heights = zip(*(branch.size for branch in spec.branches or (spec,)), strict=True)
-    return max(widths), max(heights)
 
 
 def join_logits(logits: Sequence[Tensor], branches: Sequence[ModelSpec]) -> Tensor:

@@ -121,6 +121,6 @@ def _suspect_picture(rank: int, suspect: Suspect, root: str) -> dict[str, Any]:
         "name": f"{rank}. {sample.name if '/' in sample.name else _name(sample, root)}",
         "size": size,
         "jpeg": thumbnail(sample.image, (left, top, left + size[0], top + size[1])),
-        "marks": marks(boxes - np.array([left, top] * 2), size, labels, kinds),
+        "marks": marks(boxes - np.array([left, top, left, top]), size, labels, kinds),
         "caption": f"{suspect.kind.capitalize()}, in {suspect.split}: {suspect.advice}",
     }

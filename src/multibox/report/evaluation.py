@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from multibox.core.boxes import Ints
-from multibox.core.class_names import class_ids_in
+from multibox.core.class_names import missing_classes
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.data.dataset import Dataset, Sample, by_kind
@@ -64,13 +64,12 @@ def evaluation_content(
     classes = dataset.classes
     mistakes = Counter(kind for each in reviews for kind in each.mistakes)
     confusion = confusion_matrix(reviews, len(classes))
-    known = class_ids_in(classes, manifest.spec.classes if manifest else classes) >= 0
     best = scores.best_threshold if scores.best_f1 else None
     return {
         "scores": scores,
         "uncounted": Counter(classes[i] for s in samples for i in s.class_id[~counted(s)]),
         "rules": RULES,
-        "unknown": [name for name, is_known in zip(classes, known, strict=True) if not is_known],
+        "unknown": missing_classes(classes, manifest.spec.classes) if manifest else [],
         "problems": by_kind(dataset.problems),
         "chart": threshold_chart(list(scores.curves.values()), best),
         "curves": {name: _outline(curve) for name, curve in scores.curves.items()},
@@ -113,15 +112,14 @@ def _class_errors(
 
 def _matrix(counts: Ints, classes: Sequence[str]) -> dict[str, Any]:
     activity = (counts.sum(axis=0) + counts.sum(axis=1))[:-1]
-    busiest = np.argsort(-activity, kind="stable")[
-        : min(MATRIX_CLASSES, np.count_nonzero(activity))
-    ]
+    active = np.count_nonzero(activity)
+    busiest = np.argsort(-activity, kind="stable")[: min(MATRIX_CLASSES, active)]
     shown = [*sorted(busiest.tolist()), len(classes)]
     shares = counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     return {
         "names": [classes[i] for i in shown[:-1]],
         "rows": [[(int(counts[i, j]), float(shares[i, j])) for j in shown] for i in shown],
-        "left_out": np.count_nonzero(activity) - len(busiest),
+        "left_out": active - len(busiest),
         "misnamed": int(counts[:-1, :-1].sum() - counts.trace()),
         "not_found": int(counts[:, -1].sum()),
     }
@@ -157,7 +155,8 @@ def _picture(each: Review, further: bool) -> dict[str, Any]:
     boxes = marks(sample.xyxy, sample.size, labels, kinds)
     labels, kinds = [], []
     for row, (one, kind) in enumerate(zip(found, each.kinds, strict=True)):
-        labels.append(f"{one.class_name} {one.confidence:.2f}" + f": {kind}" * (kind != RIGHT))
+        label = f"{one.class_name} {one.confidence:.2f}"
+        labels.append(label if kind == RIGHT else f"{label}: {kind}")
         look = f"wrong {kind.replace(' ', '-')}" if kind in KINDS else "right context"
         truly = f" class-{misnamed[row]}" if row in misnamed else ""
         kinds.append(f"found class-{one.class_id}{truly} {look}")
@@ -191,7 +190,7 @@ def write_comparison(path: Path, comparison: Comparison, dataset: Dataset) -> No
         warnings=dict.fromkeys(line for each in models for line in each.scores.warnings),
         rules=RULES,
         draws=DRAWS,
-        fewest=MIN_PICTURES,
+        min_pictures=MIN_PICTURES,
         reach=max(
             [0.01, *(abs(end) for gap in gaps for end in (gap.value, *(gap.interval or ())))]
         ),

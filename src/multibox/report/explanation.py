@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib import colormaps
 from PIL import Image
 
-from multibox.core.boxes import Floats, Pixels
+from multibox.core.boxes import Floats, Ints, Pixels, corner_scale
 from multibox.data.dataset import Sample
 from multibox.media.drawing import class_colour
 from multibox.model.files import Model
@@ -50,7 +50,7 @@ def write_explanation(
         }
         for level, cells in enumerate(manifest.maps)
     ]
-    objects = np.column_stack([sample.xyxy / np.tile(sample.size, 2), sample.class_id])
+    objects = np.column_stack([sample.xyxy / corner_scale(sample.size), sample.class_id])
     oblongs = [f"{a:g}:1" if a > 1 else f"1:{1 / a:g}" for a in spec.priors.aspect_ratios]
     write_page(
         path,
@@ -100,14 +100,14 @@ def _views(features: Floats) -> list[bytes]:
     liveliest = np.argsort(-features.std(axis=(1, 2)) - 1e-6 * features.mean(axis=(1, 2)))
     planes = [np.linalg.norm(features, axis=0), *features[liveliest[:CHANNELS_SHOWN]]]
     scaled = [
-        (plane - plane.min()) / np.ptp(plane) if np.ptp(plane) else plane * 0 + 0.5
+        (plane - plane.min()) / np.ptp(plane) if np.ptp(plane) else np.full_like(plane, 0.5)
         for plane in planes
     ]
     return [encoded(Image.fromarray(colormaps["magma"](x, bytes=True)), "png") for x in scaled]
 
 
 def _example(
-    classes: tuple[str, ...], pixels: Pixels, xyxy: Floats, class_id: Any
+    classes: tuple[str, ...], pixels: Pixels, xyxy: Floats, class_id: Ints
 ) -> dict[str, Any]:
     size, ids = (pixels.shape[1], pixels.shape[0]), class_id.tolist()
     return {

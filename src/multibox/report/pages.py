@@ -36,7 +36,7 @@ def write_page(path: Path, template: str, **content: Any) -> None:
     )
     templates.filters |= {"data_url": data_url, "colour": class_colour, "commas": "{:,}".format}
     templates.filters["quoted"] = shell_words
-    templates.globals["most_boxes"] = MAX_BOXES
+    templates.globals["max_boxes"] = MAX_BOXES
     html = templates.get_template(template).render(**content)
     write_atomically(path, html.encode(errors="replace"))
 

@@ -4,9 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from msgspec import structs
-
-from multibox.core.class_names import class_ids_in
+from multibox.core.class_names import missing_classes
 from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.core.progress import log
@@ -76,7 +74,7 @@ def check(
     else:
         manifest, detector = _opened(model, warnings)
         spec = manifest.spec
-    spec = structs.replace(spec, size=size or spec.size)
+    spec = spec.replace(size=size or spec.size)
     facts = check_dataset(dataset, spec.size)
     suspects = _suspects(dataset, facts.dataset, detector, warnings) if detector else None
     for warning in warnings:
@@ -112,14 +110,13 @@ def _suspects(
     """Among the usable pictures, under the splits that their files give them."""
     from multibox.workflows.suspects import find_suspects
 
-    ids = class_ids_in(loaded.classes, detector.classes)
-    if unknown := [name for name, index in zip(loaded.classes, ids, strict=True) if index < 0]:
+    if unknown := missing_classes(loaded.classes, detector.classes):
         warnings.append(
             f"{detector.name} cannot check the labels of classes that it does not know: "
             f"{', '.join(unknown)}. A model that is trained on this data can."
         )
     readable = {sample.image for sample in usable.samples if sample.image.exists()}
-    if len(unknown) == len(ids) or not readable:
+    if len(unknown) == len(loaded.classes) or not readable:
         return None
     splits = {
         split: [sample for sample in samples if sample.image in readable]

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from multibox.core.class_names import missing_classes
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.progress import log
@@ -17,7 +18,7 @@ from multibox.metrics.comparison import Compared, Comparison, differences
 from multibox.metrics.operating_points import Target
 from multibox.metrics.scores import MAX_THRESHOLD, Scores
 from multibox.model.designs import DEFAULT_MODEL
-from multibox.workflows.scoring import score_all, unknown_classes
+from multibox.workflows.scoring import score_all
 
 REPORT, SCORES = "report.html", "scores.json"
 MAX_COMPARED = 8
@@ -104,7 +105,7 @@ def compare(
         is_cut = own.cut_at or scores[0].cut_at
         if gap and is_cut and abs(each.threshold - results[0].threshold) > MAX_THRESHOLD:
             gap = gap.without_verdicts()
-        unknown = unknown_classes(each.classes, dataset.classes)
+        unknown = missing_classes(dataset.classes, each.classes or dataset.classes)
         compared.append(Compared(each.name, own, time, unknown, gap))
     comparison = Comparison(compared)
     if out:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from multibox.core.boxes import Floats
+from multibox.core.boxes import corner_scale
 from multibox.core.class_names import class_ids_in
 from multibox.core.errors import MultiboxError, needs_train_extra
 from multibox.core.files import StrPath, free_path, safe_name
@@ -51,7 +51,9 @@ def explain(
     if labels:
         sample, unknown = _labelled(file, picture.size, as_dataset(labels), spec.classes)
     else:
-        sample = _stand_in(file, picture.size, forward.kept[forward.kept[:, 5] > threshold])
+        confident = forward.kept[forward.kept[:, 5] > threshold]
+        xyxy, class_id = confident[:, :4] * corner_scale(picture.size), confident[:, 4].astype(int)
+        sample = Sample.from_boxes(file, file.name, picture.size, xyxy, class_id)
     step = run_training_step(loaded, forward.predictions, sample)
     path = _page_path(Path(out or "runs/explain"), file)
     write_explanation(
@@ -85,8 +87,3 @@ def _labelled(
             *(", ".join(unknown), unknown.total(), len(sample.xyxy)),
         )
     return replace(sample.renumbered(ids), image=file), unknown
-
-
-def _stand_in(file: Path, size: Size, kept: Floats) -> Sample:
-    xyxy = kept[:, :4] * np.tile(size, 2)
-    return Sample.from_boxes(file, file.name, size, xyxy, kept[:, 4].astype(int))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from multibox.core.class_names import class_ids_in, require_class_ids
+from multibox.core.class_names import class_ids_in, missing_classes, require_class_ids
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.progress import log, track
@@ -98,15 +98,9 @@ def score_all(
     return Scored(replace(whole, classes=names, splits={split: samples}), scores, results)
 
 
-def unknown_classes(known: Sequence[str] | None, classes: Sequence[str]) -> list[str]:
-    """Those of these classes that are not among the `known` ones of a model."""
-    ids = class_ids_in(classes, known or classes)
-    return [name for name, index in zip(classes, ids, strict=True) if index < 0]
-
-
 def require_known_classes(detector: Detector, classes: Sequence[str]) -> None:
     """Refuse a model that knows none of these classes, and warn of one that lacks some."""
-    unknown = unknown_classes(detector.classes, classes)
+    unknown = missing_classes(classes, detector.classes)
     if len(unknown) == len(classes):
         raise MultiboxError(
             f"{detector.name} knows none of the data's classes ({', '.join(classes[:5])}). "
@@ -279,7 +273,8 @@ def _doubts(scores: Scores, results: Results, *, is_file: bool) -> list[str]:
             f"{results.name} was cut at a score of {scores.cut_at:.3g}, so each AP and the best F1 "
             "are only lower bounds. Save the detections with a threshold such as 0.001."
         )
-    if is_file and (lacking := unknown_classes(results.classes, list(scores.per_class))):
+    classes = list(scores.per_class)
+    if is_file and (lacking := missing_classes(classes, results.classes or classes)):
         doubts.append(
             f"{results.name} was saved without these classes, which score 0: {', '.join(lacking)}. "
             "Name the others with --classes."

@@ -130,7 +130,7 @@ class Inventory:
         if suffix not in self._signatures or not os.path.isfile(file):
             return None
         keyed = suffix in {".json", ".jsonl", ".yaml", ".yml"}
-        for size in (FIRST_LOOK, SECOND_LOOK)[: 1 + keyed]:
+        for size in (FIRST_LOOK, SECOND_LOOK) if keyed else (FIRST_LOOK,):
             start = read_start(file, size)
             for name, signature in self._signatures[suffix]:
                 if signature.search(start):
@@ -187,7 +187,7 @@ class Inventory:
 def suffix_of(file: Path) -> str:
     """In lower case."""
     _, dot, ending = file.name.rpartition(".")
-    return dot and dot + ending.lower()
+    return f".{ending.lower()}" if dot else ""
 
 
 def is_blank(file: Path) -> bool:

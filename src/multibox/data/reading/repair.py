@@ -136,7 +136,8 @@ def build_samples(
             values = ", ".join(f"{value:g}" for value in box.corners)
             detail = f"{box.name.strip()!r} at {values} in {record.names[0]}"
             problems.append(Problem(record.file, kind, detail, box.line))
-        keep[rows] &= not drop
+        if drop:
+            keep[rows] = False
 
     # The object of such a box is in the picture, though its class or its place is unknown.
     missing = ~(np.abs(xyxy) < 1e9).all(axis=1)
@@ -237,9 +238,9 @@ def _refuse_corners(xyxy: Floats, limits: Floats, overhangs: Bools, file: Path) 
 
 def _onto_picture(xyxy: Floats, record: Record, header: Header) -> Floats:
     stated = record.stated_size or header.size
-    fractions = xyxy if record.normalised else xyxy / (stated * 2)
+    fractions = xyxy if record.normalised else xyxy / corner_scale(stated)
     if _on_stored_pixels(stated, header):
-        return turn_boxes(fractions * (header.size[::-1] * 2), header)
+        return turn_boxes(fractions * corner_scale(stated), header)
     return np.asarray(fractions * corner_scale(header.size))
 
 

@@ -5,6 +5,7 @@ defines `Extractor`, a subclass of `FeatureExtractor`.
 """
 
 from abc import ABC, abstractmethod
+from collections import OrderedDict
 from importlib import import_module
 from pkgutil import iter_modules
 from typing import Any, ClassVar
@@ -60,6 +61,12 @@ class FrozenBackbone(FeatureExtractor):
     def forward(self, x: Tensor) -> list[Tensor]:
         """One after the other."""
         return self.learned_maps(self.frozen_features(x))
+
+
+def conv_norm_relu(conv: nn.Module, channels: int) -> nn.Sequential:
+    """Follow a convolution of so many output channels with batch normalisation and a ReLU."""
+    norm, relu = nn.BatchNorm2d(channels), nn.ReLU(inplace=True)
+    return nn.Sequential(OrderedDict(conv=conv, norm=norm, relu=relu))
 
 
 def build_features(features: dict[str, Any], pretrained: bool) -> FeatureExtractor:

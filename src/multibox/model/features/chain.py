@@ -1,15 +1,13 @@
 """The paper's feature maps on a small backbone: two of its own, then a chain of extra layers."""
 
 from collections import OrderedDict
-from typing import Annotated, cast
+from typing import Annotated
 
-import timm
 from msgspec import Meta, Struct
 from torch import Tensor, nn
 
-from multibox.core.errors import MultiboxError
-from multibox.model.backbones import create_backbone
-from multibox.model.features import FeatureExtractor
+from multibox.model.backbones import tapped_backbone
+from multibox.model.features import FeatureExtractor, conv_norm_relu
 
 STRIDES = (16, 32)
 """Where the backbone is tapped. A small one's finer maps are too shallow to tell classes apart."""
@@ -40,20 +38,12 @@ class Extractor(FeatureExtractor):
 
     def __init__(self, settings: ChainSettings, pretrained: bool) -> None:
         super().__init__()
-        self.backbone = create_backbone(settings.backbone, pretrained, features_only=True)
-        stages = cast(timm.models.FeatureInfo, self.backbone.feature_info)
-        last_at = {stride: index for index, stride in enumerate(stages.reduction())}
-        if not set(STRIDES) <= set(last_at):
-            raise MultiboxError(
-                f"{settings.backbone} has maps at strides {list(last_at)}, but a backbone needs 16 "
-                "and 32. Choose a convolutional model, such as resnet18."
-            )
-        self.taps = [last_at[stride] for stride in STRIDES]
+        self.backbone, self.taps, tapped = tapped_backbone(settings.backbone, pretrained, STRIDES)
         self.names = [f"stride{stride}" for stride in STRIDES]
         self.names += [f"extra{number + 1}" for number in range(settings.extras)]
         width = settings.width
         self.channels = [width] * len(self.names)
-        self.tapped = nn.ModuleList(_pointwise(stages.channels()[tap], width) for tap in self.taps)
+        self.tapped = nn.ModuleList(_pointwise(channels, width) for channels in tapped)
         self.extras = nn.ModuleList(_extra(width) for _ in range(settings.extras))
         self.windows = nn.ModuleList(_depthwise(width) for _ in self.names)
 
@@ -78,13 +68,8 @@ def _extra(width: int) -> nn.Sequential:
 
 
 def _pointwise(channels: int, width: int) -> nn.Sequential:
-    return _activated(nn.Conv2d(channels, width, 1, bias=False))
+    return conv_norm_relu(nn.Conv2d(channels, width, 1, bias=False), width)
 
 
 def _depthwise(width: int, stride: int = 1) -> nn.Sequential:
-    return _activated(nn.Conv2d(width, width, 3, stride, 1, groups=width, bias=False))
-
-
-def _activated(conv: nn.Conv2d) -> nn.Sequential:
-    norm = nn.BatchNorm2d(conv.out_channels)
-    return nn.Sequential(OrderedDict(conv=conv, norm=norm, relu=nn.ReLU(inplace=True)))
+    return conv_norm_relu(nn.Conv2d(width, width, 3, stride, 1, groups=width, bias=False), width)

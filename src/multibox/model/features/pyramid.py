@@ -2,18 +2,18 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from typing import Annotated, cast
+from typing import Annotated
 
-import timm
 from msgspec import Meta, Struct
 from torch import Tensor, nn
 from torch.nn import functional
 
-from multibox.core.errors import MultiboxError
-from multibox.model.backbones import create_backbone
-from multibox.model.features import FeatureExtractor
+from multibox.model.backbones import tapped_backbone
+from multibox.model.features import FeatureExtractor, conv_norm_relu
 
 STRIDES = (8, 16, 32, 64)
+TAPPED = STRIDES[:3]
+"""The strides at which the backbone is read."""
 TOWER_DEPTH = 2
 
 
@@ -47,10 +47,8 @@ class Pyramid(FeatureExtractor):
             mix = nn.Conv2d(width, width, 1, bias=False)
             return nn.Sequential(OrderedDict(depthwise=spatial, pointwise=mix))
 
-        def block(layer: nn.Module) -> nn.Module:
-            return nn.Sequential(
-                OrderedDict(conv=layer, norm=nn.BatchNorm2d(width), relu=nn.ReLU(inplace=True))
-            )
+        def block(kernel: int, stride: int = 1) -> nn.Module:
+            return conv_norm_relu(conv(kernel, stride), width)
 
         self.lateral = nn.ModuleList(
             nn.Sequential(
@@ -60,9 +58,9 @@ class Pyramid(FeatureExtractor):
         )
         self.context = nn.Conv2d(tapped[-1], width, 1)
         # A 5x5 filter at stride 8 would cost more than all the others together.
-        self.top_down = nn.ModuleList(block(conv(kernel)) for kernel in (3, 5, 5))
-        self.shrink = nn.ModuleList(block(conv(kernel, 2)) for kernel in (3, 3, 5))
-        self.bottom_up = nn.ModuleList(block(conv(5)) for _ in STRIDES[1:])
+        self.top_down = nn.ModuleList(block(kernel) for kernel in (3, 5, 5))
+        self.shrink = nn.ModuleList(block(kernel, 2) for kernel in (3, 3, 5))
+        self.bottom_up = nn.ModuleList(block(5) for _ in STRIDES[1:])
         self.tower = nn.ModuleList(conv(3) for _ in range(TOWER_DEPTH))
         self.tower_norms = nn.ModuleList(nn.BatchNorm2d(width) for _ in STRIDES * TOWER_DEPTH)
 
@@ -71,7 +69,8 @@ class Pyramid(FeatureExtractor):
         maps = [lateral(x) for lateral, x in zip(self.lateral, stages, strict=True)]
         above = self.context(functional.adaptive_avg_pool2d(stages[-1], 1))
         for level in reversed(range(len(maps))):
-            above = maps[level] = self.top_down[level](maps[level] + _enlarged(above, maps[level]))
+            enlarged = functional.interpolate(above, maps[level].shape[2:])
+            above = maps[level] = self.top_down[level](maps[level] + enlarged)
         for level, (shrink, mix) in enumerate(zip(self.shrink, self.bottom_up, strict=True), 1):
             below = shrink(maps[level - 1])
             if level < len(maps):
@@ -95,30 +94,10 @@ class Extractor(Pyramid):
 
     def __init__(self, settings: PyramidSettings, pretrained: bool) -> None:
         super().__init__()
-        self.backbone, self.taps, tapped = _backbone(settings.backbone, pretrained)
+        self.backbone, self.taps, tapped = tapped_backbone(settings.backbone, pretrained, TAPPED)
         self.add_pyramid(tapped, settings.width, settings.separable)
 
     def forward(self, x: Tensor) -> list[Tensor]:
         """`[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
         stages = self.backbone(x)
         return self.mix([stages[tap] for tap in self.taps])
-
-
-def _enlarged(x: Tensor, like: Tensor) -> Tensor:
-    result: Tensor = functional.interpolate(x, like.shape[2:])
-    return result
-
-
-def _backbone(name: str, pretrained: bool) -> tuple[nn.Module, list[int], list[int]]:
-    """The network, which of its outputs lie at strides 8, 16 and 32, and their channels."""
-    backbone = create_backbone(name, pretrained, features_only=True)
-    stages = cast(timm.models.FeatureInfo, backbone.feature_info)
-    strides, channels = stages.reduction(), stages.channels()
-    last_at = {stride: index for index, stride in enumerate(strides)}
-    if not set(STRIDES[:3]) <= set(last_at):
-        raise MultiboxError(
-            f"{name} has maps at strides {strides}, but a backbone needs 8, 16 and 32. "
-            "Choose a convolutional model, such as resnet18."
-        )
-    taps = [last_at[stride] for stride in STRIDES[:3]]
-    return backbone, taps, [channels[tap] for tap in taps]

@@ -1,6 +1,5 @@
 """Feature maps from a frozen vision transformer, with the pyramid as the only part that learns."""
 
-from collections import OrderedDict
 from typing import Annotated
 
 import torch
@@ -11,7 +10,7 @@ from torch.nn import functional
 
 from multibox.core.errors import MultiboxError
 from multibox.model.backbones import create_backbone
-from multibox.model.features import FrozenBackbone
+from multibox.model.features import FrozenBackbone, conv_norm_relu
 from multibox.model.features.pyramid import Pyramid
 
 STRIDE = 16
@@ -74,9 +73,8 @@ class Extractor(FrozenBackbone, Pyramid):
         tokens, tapped = self._tokens(patches), []
         for number, block in enumerate(self.backbone.blocks):
             tokens = block(tokens)
-            tapped += [
-                functional.layer_norm(tokens, embed.proj.weight.shape[:1])
-            ] * self.taps.count(number)
+            for _ in range(self.taps.count(number)):
+                tapped.append(functional.layer_norm(tokens, embed.proj.weight.shape[:1]))
         joined = torch.cat(tapped, dim=2)[:, self.backbone.num_prefix_tokens :]
         channels = len(self.taps) * self.backbone.embed_dim
         grid = joined.reshape(-1, rows, columns, channels).permute(0, 3, 1, 2)
@@ -113,6 +111,4 @@ class Extractor(FrozenBackbone, Pyramid):
 
 def _block(inputs: int, outputs: int, kernel: int, stride: int) -> nn.Sequential:
     conv = nn.Conv2d(inputs, outputs, kernel, stride, (kernel - stride) // 2, bias=False)
-    return nn.Sequential(
-        OrderedDict(conv=conv, norm=nn.BatchNorm2d(outputs), relu=nn.ReLU(inplace=True))
-    )
+    return conv_norm_relu(conv, outputs)

@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 from torch import Tensor
 
-from multibox.core.spec import ModelSpec
+from multibox.core.spec import ModelSpec, largest_size
 from multibox.model.branches import BranchedSSD
 from multibox.model.files import Model, describe, write_tensors
 from multibox.model.network import SSD
@@ -81,11 +81,10 @@ def save_joined(newest: Model, kept: Sequence[Model], path: Path) -> None:
 
 def _joined_spec(branches: Sequence[ModelSpec]) -> ModelSpec:
     """The input is as large as any branch needs, so that none sees an enlarged picture."""
-    widths, heights = zip(*(branch.size for branch in branches), strict=True)
     return replace(
         branches[0],
         classes=tuple(name for branch in branches for name in branch.classes),
-        size=(max(widths), max(heights)),
+        size=largest_size(branches),
         scores="sigmoid",
         nms=replace(branches[0].nms, min_score=min(branch.nms.min_score for branch in branches)),
         spare_slots=0,

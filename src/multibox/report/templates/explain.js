@@ -5,7 +5,7 @@ const [W, H] = data.size;
 const unpack = text => new Float32Array(Uint8Array.from(atob(text), c => c.charCodeAt(0)).buffer);
 const columns = Object.entries(data.columns).map(([name, text]) => [name, unpack(text)]);
 const softmax = "background" in data.columns;
-const clamp = (value, least, most) => Math.max(least, Math.min(most, value));
+const clamp = (value, min, max) => Math.max(min, Math.min(max, value));
 const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 
 let total = 0;

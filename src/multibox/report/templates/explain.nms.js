@@ -42,11 +42,11 @@ function tags(boxes) {
 }
 
 function showNMS() {
-  const least = Number($("threshold").value), overlap = Number($("overlap").value);
-  const before = candidates.filter(each => each.score > least), winners = suppress(before, overlap);
+  const minScore = Number($("threshold").value), overlap = Number($("overlap").value);
+  const before = candidates.filter(each => each.score > minScore), winners = suppress(before, overlap);
   const cut = before.length === candidates.length && before.length < data.candidateCount;
   kept = winners.slice(0, data.maxDetections);
-  $("threshold-value").value = least.toFixed(2);
+  $("threshold-value").value = minScore.toFixed(2);
   $("overlap-value").value = overlap.toFixed(2);
   $("before-count").textContent = `Before: ${cut ? "the best " : ""}${counted(before.length, "candidate")}`;
   $("after-count").textContent = `After: ${kept.length} kept${winners.length > kept.length ? ", which is the model's limit" : ""}`;

@@ -1,5 +1,5 @@
 // Finds room for the names of boxes, and lets the pointer or the keyboard choose any box.
-const TAG_HEIGHT = 15, TAG_PADDING = 6, MOST_COVERED = 0.3, REACH = 5;
+const TAG_HEIGHT = 15, TAG_PADDING = 6, MAX_COVERED = 0.3, REACH = 5;
 const ruler = document.createElement("canvas").getContext("2d");
 ruler.font = "11px system-ui, sans-serif";
 
@@ -12,7 +12,7 @@ function boxesOf(frame) {
   const origin = frame.getBoundingClientRect();
   return [...frame.querySelectorAll(".mark")].filter(mark => mark.offsetParent).map(mark => {
     const { x, y, width: w, height: h } = mark.getBoundingClientRect();
-    return { mark, x: x - origin.x, y: y - origin.y, w, h, room: MOST_COVERED * w * h };
+    return { mark, x: x - origin.x, y: y - origin.y, w, h, room: MAX_COVERED * w * h };
   });
 }
 
@@ -21,7 +21,7 @@ function spotsFor(box, width, height) {
   const w = Math.min(ruler.measureText(box.mark.textContent).width + TAG_PADDING, width), h = TAG_HEIGHT;
   const corners = [box.y - h, box.y, box.y + box.h].flatMap(y => [[box.x, y], [box.x + box.w - w, y]]);
   corners.push([box.x + box.w, box.y], [box.x - w, box.y]);
-  const within = (value, most) => Math.max(Math.min(value, most), 0);
+  const within = (value, max) => Math.max(Math.min(value, max), 0);
   return corners.map(([x, y]) => ({ x: within(x, width - w), y: within(y, height - h), w, h }));
 }
 
