@@ -35,7 +35,7 @@ class Detection:
 
 @dataclass(frozen=True, eq=False)
 class Detections:
-    """`N` boxes. The field names are supervision's.
+    """The `N` boxes that were found in one picture. The field names are supervision's.
 
     Attributes:
         xyxy: `[N, 4]`, in pixels of the upright picture.
@@ -61,13 +61,13 @@ class Detections:
 
     @classmethod
     def empty(cls, classes: Sequence[str]) -> Self:
-        """No boxes."""
+        """Return detections that hold no box."""
         none = np.zeros(0, np.float32)
         return cls(none.reshape(0, 4), none, np.zeros(0, np.int64), tuple(classes))
 
     @property
     def class_name(self) -> NDArray[np.str_]:
-        """`[N]` names."""
+        """The name of each box's class, as `[N]`."""
         return np.array([self.classes[i] for i in self.class_id], dtype=np.str_)
 
     def __repr__(self) -> str:
@@ -83,7 +83,7 @@ class Detections:
     @overload
     def __getitem__(self, keep: Bools | Ints | list[int] | slice) -> Self: ...
     def __getitem__(self, keep: Any) -> Detection | Self:
-        """One `Detection` by its index, or several by mask, indices or slice."""
+        """Select one `Detection` by its index, or several by a mask, indices or a slice."""
         xyxy, confidence, class_id = self.xyxy[keep], self.confidence[keep], self.class_id[keep]
         ids = None if self.tracker_id is None else self.tracker_id[keep]
         if class_id.ndim == 0:
@@ -95,7 +95,7 @@ class Detections:
         return (self[row] for row in range(len(self)))
 
     def draw(self, picture: "PictureLike") -> "Image.Image":
-        """A new image of the picture that these were found in, with their boxes and labels."""
+        """Return a new image of the picture, with these boxes and their labels drawn on it."""
         from PIL import Image
 
         from multibox.media.images.pixels import to_pixels
@@ -114,7 +114,7 @@ class Detections:
         return draw_boxes(image, found.xyxy, found.tracker_id, names)
 
     def to_records(self) -> list[dict[str, Any]]:
-        """One JSON-ready dictionary per box."""
+        """Return a dictionary for each box, ready to be written as JSON."""
         records: list[dict[str, Any]] = [
             {
                 "class": self.classes[class_id],
@@ -155,7 +155,7 @@ class PaddedDetections(NamedTuple, Generic[A]):
     counts: A
 
     def unpad(self, sizes: Sequence[Size], classes: tuple[str, ...]) -> list[Detections]:
-        """From arrays, each picture's real rows, in the pixels of pictures with these sizes."""
+        """Drop the padding of NumPy arrays, and scale the boxes to pictures of these sizes."""
         fields: tuple[Any, ...] = self
         return [
             Detections(

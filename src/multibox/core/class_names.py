@@ -19,13 +19,13 @@ COCO_SPELLINGS = {
 
 
 def class_key(name: str) -> str:
-    """Names with the same key are one class: `Sofa`, `sofa` and `couch`."""
+    """Return a key that all spellings of a class share, such as `Sofa`, `sofa` and `couch`."""
     folded = name.casefold()
     return COCO_SPELLINGS.get(folded, folded)
 
 
 def class_ids_in(names: Sequence[str], classes: Sequence[str]) -> Ints:
-    """Each name's index in `classes`, or -1.
+    """Return each name's index in `classes`, or -1 where it has none.
 
     Letter case makes no difference, nor does VOC's or COCO's spelling. Where either list holds
     both spellings, its author meant two classes, and each matches only its own spelling.
@@ -43,7 +43,7 @@ def missing_classes(names: Sequence[str], classes: Sequence[str]) -> list[str]:
 
 
 def require_class_ids(names: Sequence[str] | str, classes: Sequence[str], owner: str) -> list[int]:
-    """The indices of classes that a user names, in a list or as `cat,dog`.
+    """Return the indices of the classes that a user names, in a list or as `cat,dog`.
 
     `owner` says whose classes they are, for the message that refuses an unknown name.
     """

@@ -6,7 +6,7 @@ from multibox.core.errors import MultiboxError
 
 
 def parse_duration(text: str, option: str) -> float:
-    """Seconds, from `90s`, `5m`, `1.5h` or `1h30m`. An error names the `option`."""
+    """Convert `90s`, `5m`, `1.5h` or `1h30m` to seconds. An error names the `option`."""
     amount = r"(\d+(?:\.\d+)?)\s*"
     match = re.fullmatch(rf"(?:{amount}h)?(?:{amount}m(?:in)?)?(?:{amount}s)?", str(text).strip())
     if not match:
@@ -15,7 +15,7 @@ def parse_duration(text: str, option: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """Seconds for a short time, and otherwise minutes and hours."""
+    """Write a short time in seconds, and a longer one in minutes and hours."""
     if seconds < 120:
         return f"{seconds:.0f} s"
     hours, minutes = divmod(round(seconds / 60), 60)

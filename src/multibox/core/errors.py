@@ -11,17 +11,17 @@ TRAIN_MODULES = {"torch", "torchvision", "timm", "onnx", "onnxscript"}
 
 
 class MultiboxError(Exception):
-    """Its message names the cause and, where there is one, the cure."""
+    """A mistake that a user can mend. Its message names the cause and, if known, the cure."""
 
 
 def first_line(error: BaseException) -> str:
-    """A library's complaint, cut to a length that fits in a message."""
+    """Return the start of an error's text, short enough to fit in another message."""
     lines = str(error).strip().splitlines()
     return lines[0][:200] if lines else type(error).__name__
 
 
 def shell_words(*words: object) -> str:
-    """A command or a part of one, quoted so that it can be pasted into this platform's shell."""
+    """Quote a command, or a part of one, so that it can be pasted into this platform's shell."""
     return " ".join(map(_for_windows if sys.platform == "win32" else shlex.quote, map(str, words)))
 
 
@@ -34,7 +34,7 @@ def _for_windows(word: str) -> str:
 
 
 def failure_of(file: object, error: Exception) -> MultiboxError:
-    """Whatever went wrong with one file of many, as a message that names that file.
+    """Turn whatever went wrong with one file of many into an error that names that file.
 
     Only an unforeseen error is kept as the cause, since a traceback holds on to the file's pixels.
     """
@@ -52,7 +52,7 @@ def failure_of(file: object, error: Exception) -> MultiboxError:
 
 
 def needs_train_extra(job: str) -> AbstractContextManager[None]:
-    """`needs_extra` for the imports of torch-based code."""
+    """Wrap the imports of code that needs torch, as `needs_extra` does."""
     return needs_extra("train", job, TRAIN_MODULES)
 
 
@@ -76,7 +76,7 @@ def needs_extra(extra: str, job: str, modules: set[str], install: str = "") -> I
 
 
 def _own_source(extra: str) -> list[str]:
-    """pip's arguments for an extra. The name `multibox` on PyPI is not this project's."""
+    """Return pip's arguments for an extra. The name `multibox` on PyPI is not this project's."""
     import json
     from importlib.metadata import distributions
     from urllib.parse import urlsplit

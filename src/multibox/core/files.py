@@ -29,7 +29,7 @@ _RESERVED_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECA
 
 
 def read_bytes(path: Path) -> bytes:
-    """A label or results file, which must be under the size limit."""
+    """Read a file of labels or results, and refuse one over the size limit."""
     try:
         if path.stat().st_size > MAX_TEXT_BYTES:
             raise MultiboxError(f"{path}: larger than the limit of 1 GiB. Split it into parts.")
@@ -39,7 +39,7 @@ def read_bytes(path: Path) -> bytes:
 
 
 def parse_json(text: str, path: Path) -> Any:
-    """`path` is for the message."""
+    """Parse JSON text. An error names `path`, the file that the text came from."""
     try:
         return json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -51,7 +51,7 @@ def walk(
     on_skip: Callable[[Path], None] | None = None,
     on_error: Callable[[MultiboxError], None] | None = None,
 ) -> Iterator[Path]:
-    """Every file below `root` that is not hidden, in a fixed order.
+    """Yield every file below `root` that is not hidden, in a fixed order.
 
     A subfolder that `holds_results` is left out, and goes to `on_skip` or else to the log. A folder
     that cannot be read goes to `on_error`, and without it raises.
@@ -85,7 +85,7 @@ def walk(
 
 
 def holds_results(folder: Path) -> bool:
-    """Whether this is the folder of a detection run or of a training run."""
+    """Return whether this is the folder of a detection run or of a training run."""
 
     def has(*names: str) -> bool:
         return any(os.path.isfile(folder / name) for name in names)
@@ -98,14 +98,14 @@ def holds_results(folder: Path) -> bool:
 
 
 def in_own_folder(file: Path, root: Path) -> bool:
-    """Whether a folder between `root` and the file holds results, or a draft of labels."""
+    """Return whether a folder between `root` and the file holds results or a draft of labels."""
     between = takewhile(lambda folder: folder != root, file.parents)
     return any(holds_results(each) or os.path.isfile(each / DRAFT_RECORD) for each in between)
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """A path to write to. It replaces `path` once it is whole and on disk, or else never."""
+    """Yield a temporary path, which replaces `path` only once it is whole and on disk."""
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".partial-{path.name}")
     try:
@@ -120,29 +120,29 @@ def atomic(path: Path) -> Iterator[Path]:
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """See `atomic`."""
+    """Write a file so that it appears whole or not at all."""
     with atomic(path) as partial:
         partial.write_bytes(content)
 
 
 def cache_folder(name: str) -> Path:
-    """A folder under `MULTIBOX_CACHE`, or else under the user's cache folder."""
+    """Return a folder under `MULTIBOX_CACHE`, or else under the user's cache folder."""
     return Path(os.environ.get("MULTIBOX_CACHE") or platformdirs.user_cache_dir("multibox"), name)
 
 
 def is_free(path: Path) -> bool:
-    """Whether nothing is there, or only a folder with no visible files."""
+    """Return whether nothing is at the path, or only a folder with no visible files."""
     return not path.exists() or (path.is_dir() and not any(path.glob("[!.]*")))
 
 
 def numbered(path: Path) -> Iterator[Path]:
-    """`path`, `path-2`, `path-3` and so on, with the number before any suffix."""
+    """Yield `path`, `path-2`, `path-3` and so on, with the number before any suffix."""
     yield path
     yield from (path.with_stem(f"{path.stem}-{n}") for n in count(2))
 
 
 def free_path(path: Path) -> Path:
-    """The first of `numbered(path)` that is free."""
+    """Return the first of `numbered(path)` that is free."""
     return next(filter(is_free, numbered(path)))
 
 
@@ -153,7 +153,7 @@ def claim_folder(wanted: Path) -> Path:
 
 
 def claim_file(wanted: Path) -> Path:
-    """As `claim_folder`, for an empty file."""
+    """Make an empty file at the first unused of `numbered(wanted)`. No two processes share one."""
     wanted.parent.mkdir(parents=True, exist_ok=True)
     return next(path for path in numbered(wanted) if _is_new(path.touch))
 
@@ -167,16 +167,16 @@ def _is_new(create: Callable[..., None]) -> bool:
 
 
 def safe_name(text: str) -> str:
-    """Text as one file name that every system accepts, and that cannot leave its folder."""
+    """Turn text into one file name that every system accepts and that stays in its folder."""
     name = _UNSAFE_IN_NAME.sub("_", text.encode(errors="replace")[:180].decode(errors="ignore"))
     return f"_{name}" if not name or _RESERVED_NAME.fullmatch(name) else name
 
 
 def spreadsheet_text(text: str) -> str:
-    """A CSV cell that no spreadsheet takes for a formula."""
+    """Escape a CSV cell, so that no spreadsheet takes it for a formula."""
     return f"'{text}" if _FORMULA.match(text) else text
 
 
 def from_spreadsheet_text(cell: str) -> str:
-    """The inverse of `spreadsheet_text`."""
+    """Undo the escaping of `spreadsheet_text`."""
     return cell.removeprefix("'") if _FORMULA.match(cell) else cell

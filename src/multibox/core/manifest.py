@@ -27,7 +27,7 @@ class Stored(Protocol):
 
 
 class TrainingRecord(Struct, frozen=True, kw_only=True):
-    """How a model came to be. It names no path and no picture, since models get passed around.
+    """How a model was trained. It names no path and no picture, since models are shared.
 
     Attributes:
         data: the name of the data set's folder, or several joined by `+`.
@@ -52,13 +52,13 @@ class TrainingRecord(Struct, frozen=True, kw_only=True):
 
 
 def upgrade_record(record: dict[str, Any]) -> None:
-    """From format 1, in which `held_back` is one digest or none."""
+    """Upgrade a training record of format 1, in which `held_back` is one digest or none."""
     digest = record.get("held_back")
     record["held_back"] = {digest: record["val_pictures"]} if digest else {}
 
 
 class Manifest(Struct, frozen=True, kw_only=True):
-    """Stored as JSON in the metadata of safetensors and ONNX files.
+    """A model file's description of itself, which it stores as JSON in its metadata.
 
     Attributes:
         maps: each feature map's width and height, branch after branch.
@@ -87,18 +87,18 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     @staticmethod
     def upgrade(content: dict[str, Any]) -> None:
-        """Only the training record has changed."""
+        """Upgrade a manifest of format 1 in place. Only its training record differs."""
         if content.get("training"):
             upgrade_record(content["training"])
 
     @property
     def default_score(self) -> float:
-        """The least confidence that is reported unless the user says otherwise."""
+        """The score threshold that applies unless the user gives another."""
         return 0.4 if self.score_threshold is None else self.score_threshold
 
     @property
     def default_boxes(self) -> int:
-        """Over all maps."""
+        """The number of default boxes on all feature maps together."""
         per_cell = (branch.priors.boxes_per_cell[level] for branch, level in self.spec.levels())
         cells = zip(self.maps, per_cell, strict=True)
         return sum(width * height * boxes for (width, height), boxes in cells)
@@ -109,12 +109,12 @@ class _Versioned(Struct):
 
 
 def to_metadata(content: Stored) -> dict[str, str]:
-    """For a file's header."""
+    """Encode a header as the metadata of a model file."""
     return {METADATA_KEY: msgspec.json.encode(content).decode()}
 
 
 def from_metadata(metadata: dict[str, str] | None, kind: type[T], path: Path) -> T:
-    """The inverse of `to_metadata`."""
+    """Decode a header from a file's metadata, and upgrade one of an earlier format."""
     if not metadata or METADATA_KEY not in metadata:
         raise MultiboxError(f"{path}: not a multibox model; it has no description of itself")
     try:
@@ -131,7 +131,7 @@ def from_metadata(metadata: dict[str, str] | None, kind: type[T], path: Path) ->
 
 @contextmanager
 def open_safetensors(path: Path, framework: str) -> Iterator[Any]:
-    """`safe_open`, with a message that names a damaged file."""
+    """Open a safetensors file, and name it in the error if it is damaged."""
     try:
         with safe_open(path, framework) as file:
             yield file

@@ -21,7 +21,7 @@ def reuse_freed_memory() -> None:
 
 @contextmanager
 def without_collection() -> Iterator[None]:
-    """For work that makes millions of objects and no cycles, which are dear to search for."""
+    """Pause the garbage collector, which slows work that makes millions of objects."""
     enabled = gc.isenabled()
     gc.disable()
     try:
@@ -32,5 +32,5 @@ def without_collection() -> Iterator[None]:
 
 
 def never_free(value: object) -> None:
-    """For a native object that a forked child has without its threads, and so cannot free."""
+    """Leak a native object that a forked child cannot free, since its threads are gone."""
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))

@@ -32,7 +32,7 @@ class BoxGrid:
         self._rows = {key: np.array(members) for key, members in rows.items()}
 
     def near(self, row: int) -> Ints:
-        """The rows that share a square with this one, itself included. A row may come twice."""
+        """Return the rows that share a square with this one, itself too. A row may repeat."""
         return np.concatenate([self._rows[key] for key in self._cells[row]])
 
 
@@ -45,7 +45,7 @@ def greedy_nms(
     limit: int | None = None,
     cell: float = math.inf,
 ) -> Ints:
-    """The rows of `[N, 4]` boxes that no better box of their group suppresses, the best first.
+    """Return the rows of `[N, 4]` boxes that NMS keeps within each group, the best first.
 
     A lower score suppresses no higher one, so the search ends once it has `limit` rows.
     See `BoxGrid` for `cell`.
@@ -74,7 +74,7 @@ def kept_by_nms(
     max_detections: int | None = None,
     candidates_per_class: int | None = None,
 ) -> tuple[Ints, Ints]:
-    """`greedy_nms` of a network's `[boxes, classes]` scores: the rows and columns that it keeps."""
+    """Run per-class NMS on `[boxes, classes]` scores, and return the kept rows and columns."""
     passed = scores > min_score
     if (limit := candidates_per_class) is not None:
         for column in np.flatnonzero(passed.sum(axis=0) > limit):

@@ -15,7 +15,7 @@ log = logging.getLogger("multibox")
 
 @cache
 def console() -> "Console":
-    """Standard error. It prints users' text as it is, with no markup."""
+    """Return the console on standard error. It prints users' text as it is, with no markup."""
     from rich.console import Console
 
     return Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -23,7 +23,7 @@ def console() -> "Console":
 
 @contextmanager
 def progress_bar(title: str, total: float | None) -> Iterator[Callable[[float, str], None]]:
-    """Gives a function that takes the amount done and a short status."""
+    """Show a progress bar, and yield a function that takes the amount done and a status."""
     if not (log.isEnabledFor(logging.INFO) and console().is_terminal):
         yield lambda done, status: None
         return
@@ -39,7 +39,7 @@ def progress_bar(title: str, total: float | None) -> Iterator[Callable[[float, s
 
 
 def track(items: Iterable[T], title: str, total: int | None) -> Iterator[T]:
-    """The items, with a bar."""
+    """Yield the items while a progress bar counts them."""
     with progress_bar(title, total) as update:
         for done, item in enumerate(items, 1):
             yield item

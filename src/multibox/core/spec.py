@@ -20,7 +20,7 @@ MIN_SIDE = 32
 MAX_SIDE = 4096
 
 Size = tuple[int, int]
-"""Width, then height."""
+"""A size is a width and then a height."""
 Side = Annotated[int, Meta(ge=MIN_SIDE, le=MAX_SIDE)]
 Positive = Annotated[float, Meta(ge=1e-6, le=1e6)]
 Fraction = Annotated[float, Meta(ge=0, le=1)]
@@ -33,7 +33,7 @@ MAX_RATIOS = 8
 
 
 def checked_size(size: int | Size) -> Size:
-    """A side, or a width and a height, as the user gave them."""
+    """Check a user's input size, a side or a pair, and return it as a width and a height."""
     sides = tuple(size) if isinstance(size, tuple | list) else (size, size)
     if len(sides) != 2 or not all(isinstance(side, Integral) for side in sides):
         raise MultiboxError(f"give the size as 640, or as (640, 384) width first, not {size!r}")
@@ -47,7 +47,7 @@ def checked_size(size: int | Size) -> Size:
 
 class _Spec(Struct, frozen=True):
     def replace(self, **changes: Any) -> Self:
-        """A copy in which those fields have other values."""
+        """Return a copy in which these fields have other values."""
         return replace(self, **changes)
 
 
@@ -89,7 +89,7 @@ class PriorSpec(_Spec, frozen=True):
             raise ValueError(f"these ratios make {shapes} boxes in a cell, not {used}")
 
     def with_ratios(self, ratios: Iterable[float]) -> Self:
-        """The same with other aspect ratios. A map that had only the first few still has so many.
+        """Return a copy with other aspect ratios. A map with fewer boxes keeps its number.
 
         The ratio 1 is always there, as two squares.
         """
@@ -105,7 +105,7 @@ class PriorSpec(_Spec, frozen=True):
 
 
 class NMSSpec(_Spec, frozen=True):
-    """Non-maximum suppression. The defaults are those that the paper evaluates with."""
+    """The settings of non-maximum suppression. The defaults are those of the paper."""
 
     iou: Fraction = 0.45
     min_score: Fraction = 0.01
@@ -120,18 +120,18 @@ class Calibration(Struct, frozen=True):
     shift: Annotated[float, Meta(ge=-100, le=100)]
 
     def __call__(self, score: Score) -> Score:
-        """The calibrated score."""
+        """Calibrate a score, or an array of scores."""
         odds_for = score**self.slope * math.exp(self.shift)
         calibrated: Score = odds_for / (odds_for + (1 - score) ** self.slope)
         return calibrated
 
     def inverse(self) -> Self:
-        """From calibrated scores back to the network's own."""
+        """Return the mapping from calibrated scores back to the network's own."""
         return type(self)(1 / self.slope, -self.shift / self.slope)
 
 
 class ModelSpec(_Spec, frozen=True):
-    """One model.
+    """Everything that is needed to build a model and to read its output.
 
     Attributes:
         name: the design that it was built from, such as `lite`.
@@ -192,11 +192,11 @@ class ModelSpec(_Spec, frozen=True):
 
     @property
     def slots(self) -> int:
-        """Scores per default box."""
+        """The number of scores that the network gives each default box."""
         return self.first_class + len(self.classes) + self.spare_slots
 
     def branches_at(self, size: Size | None = None) -> "list[ModelSpec]":
-        """The branches, or else the model itself, with the sizes that they see of an input.
+        """Return the branches, or else the model, each with the size it sees of an input.
 
         The model's own `size` is meant to be the widest by the highest of the branches' sizes.
         At any other, they all grow or shrink in proportion.
@@ -211,12 +211,12 @@ class ModelSpec(_Spec, frozen=True):
         return [replace(branch, size=seen(branch.size)) for branch in branches]
 
     def levels(self, size: Size | None = None) -> "list[tuple[ModelSpec, int]]":
-        """For each feature map, its branch as in `branches_at`, and its number in that branch."""
+        """Return each feature map's branch, as `branches_at` gives it, and its index there."""
         branches = self.branches_at(size)
         return [(b, level) for b in branches for level in range(len(b.priors.boxes_per_cell))]
 
     def with_calibration(self, calibration: Calibration | None) -> Self:
-        """The same model with other scores. `nms.min_score` moves too, so the same boxes pass."""
+        """Return a calibrated copy. `nms.min_score` moves too, so that the same boxes pass."""
         floor = self.nms.min_score
         if self.calibration:
             floor = round(self.calibration.inverse()(floor), 6)

@@ -17,21 +17,21 @@ ROOT = Path("/")
 
 
 def cores() -> int:
-    """How many threads to keep busy: `available_cores`, or `OMP_NUM_THREADS` if that is fewer."""
+    """Return how many threads to use: `available_cores`, or `OMP_NUM_THREADS` if fewer."""
     asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     limit = int(asked) if asked.isdecimal() else 0
     return min(available_cores(), limit) if limit else available_cores()
 
 
 def available_cores() -> int:
-    """The processors that this process may use, within the CPU quota of its container."""
+    """Count the processors that this process may use, within its container's CPU quota."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     return math.ceil(min(allowed or 1, _cpu_quota(ROOT)))
 
 
 @cache
 def _cpu_quota(root: Path) -> float:
-    """The tightest limit, in processors, on this process's Linux control group or one above it."""
+    """Return the tightest limit, in processors, on this process's cgroup or one above it."""
     quota = math.inf
     for line in _read(root / "proc/self/cgroup").splitlines():
         controllers, _, group = line.partition(":")[2].partition(":")
@@ -56,7 +56,7 @@ def _read(path: Path) -> str:
 def map_ahead(
     work: Callable[[T], R], items: Iterable[T], threads: int, ahead: int
 ) -> Generator[R, None, None]:
-    """`map` on threads, in order, with at most `ahead` results waiting."""
+    """Apply `work` on threads, and yield the results in order. At most `ahead` of them wait."""
     waiting: deque[Future[R]] = deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in items:
@@ -68,7 +68,7 @@ def map_ahead(
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """The items in lists of `size`, of which the last may be shorter."""
+    """Yield the items in lists of `size`, of which the last may be shorter."""
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch

@@ -26,11 +26,11 @@ class Thresholds:
 
     @classmethod
     def stored_in(cls, manifest: Manifest) -> Self:
-        """Those that a model has unless its user says otherwise."""
+        """Return the thresholds that a model's manifest stores."""
         return cls(manifest.default_score, dict(manifest.class_thresholds))
 
     def changed(self, score: Score | None, classes: Sequence[str]) -> "Thresholds":
-        """A plain number replaces every threshold. Named classes change only their own."""
+        """Apply a user's `score`. A number replaces all thresholds, and a class only its own."""
         default: float | None
         if score is None:
             return self
@@ -49,7 +49,7 @@ class Thresholds:
         return Thresholds(_checked(default), own)
 
     def of(self, classes: Sequence[str]) -> list[float]:
-        """The threshold of each of these classes."""
+        """Return the threshold of each of these classes."""
         return [self.by_class.get(name, self.default) for name in classes]
 
     def __str__(self) -> str:
@@ -58,12 +58,12 @@ class Thresholds:
 
 
 def score_option(by_class: Mapping[str, float]) -> str:
-    """Thresholds as `--score` takes them."""
+    """Write thresholds as `--score` takes them."""
     return ",".join(f"{name}={value:g}" for name, value in by_class.items())
 
 
 def _parse(text: str) -> tuple[float | None, list[tuple[str, float]]]:
-    """An item ends at the comma after its number, so a class's name may hold commas."""
+    """Parse `--score`. An item ends at the comma after its number, so names may hold commas."""
     first = _FOR_ALL.match(text)
     place, named = first.end() if first else 0, []
     while item := _FOR_CLASS.match(text, place):

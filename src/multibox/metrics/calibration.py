@@ -22,14 +22,14 @@ SLOPES = (0.25, 4.0)
 
 
 def outcomes(samples: Sequence[Sample], found: Sequence[Detections]) -> tuple[Floats, Bools]:
-    """The score of every box that counts under the VOC rules, and whether the box is right."""
+    """Return the score of every box that counts under the VOC rules, and whether it is right."""
     matches = np.concatenate([match_detections(*pair) for pair in zip(samples, found, strict=True)])
     scores = np.concatenate([each.confidence for each in found]).astype(np.float64)
     return scores[matches != IGNORED], matches[matches != IGNORED] >= 0
 
 
 def calibration_error(scores: Floats, right: Bools) -> float:
-    """The expected calibration error, which is 0 where there are no boxes.
+    """Return the expected calibration error, which is 0 where there are no boxes.
 
     Boxes are sorted into ten bins of scores, each 0.1 wide. The error is the gap between a bin's
     mean score and its share of right boxes, averaged over the bins by their number of boxes.
@@ -40,7 +40,7 @@ def calibration_error(scores: Floats, right: Bools) -> float:
 
 
 def fit_calibration(scores: Floats, right: Bools) -> Calibration:
-    """Logistic regression of `right` on the log-odds of the scores (Platt, 1999)."""
+    """Fit a logistic regression of `right` on the log-odds of the scores (Platt, 1999)."""
     scores, right = scores[scores > MIN_FITTED_SCORE], right[scores > MIN_FITTED_SCORE]
     clipped = scores.clip(max=1 - 1e-6)
     inputs = np.column_stack([np.log(clipped / (1 - clipped)), np.ones_like(scores)])

@@ -16,11 +16,11 @@ from multibox.metrics.voc import Curve, overlaps, share_in_crowd
 
 IOUS, RECALLS = np.linspace(0.5, 0.95, 10), np.linspace(0, 1, 101)
 MAX_DETECTIONS = 100
-"""For each picture and class. It rises where a picture has more objects of one class than that."""
+"""The limit for each picture and class. It rises if a picture has more objects of one class."""
 
 
 def coco_precision(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[int, Floats]:
-    """For each class id with objects, its AP at each of the ten `IOUS`."""
+    """Return the AP at each of the ten `IOUS`, for each class id that has objects."""
     max_objects = max(int(np.bincount(sample.class_id, minlength=1).max()) for sample in samples)
     limit = MAX_DETECTIONS if max_objects <= MAX_DETECTIONS else 2 * max_objects
     # Equal scores are ranked by image id.
@@ -48,13 +48,13 @@ def coco_precision(samples: Sequence[Sample], found: Sequence[Detections]) -> di
 
 
 def _most_confident(found: Detections, limit: int) -> Detections:
-    """Up to `limit` boxes of each class, sorted by class and then from the most confident down."""
+    """Keep up to `limit` boxes of each class, sorted by class and then by falling score."""
     found = found[np.lexsort((-found.confidence, found.class_id))]
     return found[np.arange(len(found)) - np.searchsorted(found.class_id, found.class_id) < limit]
 
 
 def _matched(sample: Sample, found: Detections) -> Bools:
-    """`[IOUS, detections]`: each box in turn takes the free object that it overlaps most."""
+    """Return `[IOUS, detections]` hits. Each box in turn takes the free object of best IoU."""
     pairs = overlaps(sample, found, IOUS[0])
     order = np.lexsort((-pairs.object, -pairs.iou, pairs.detection))
     order = order[(found.class_id[pairs.detection] == sample.class_id[pairs.object])[order]]

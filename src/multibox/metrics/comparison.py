@@ -35,20 +35,20 @@ class Difference:
 
     @property
     def interval_text(self) -> str:
-        """For a table."""
+        """The interval as text for a table, which is empty if there is none."""
         return "{:+.3f} to {:+.3f}".format(*self.interval) if self.interval else ""
 
 
 @dataclass(frozen=True)
 class Differences:
-    """`per_class` holds those of `voc07_ap`, for the classes that have objects."""
+    """How one model differs from the first. `per_class` compares each class's `voc07_ap`."""
 
     voc07_map: Difference
     voc_map: Difference
     per_class: dict[str, Difference]
 
     def without_verdicts(self) -> "Differences":
-        """For files that were cut at different scores, which alone can make one look worse."""
+        """Drop the verdicts, since a higher score cut alone can make a file look worse."""
         per_class = {name: Difference(gap.value, None, CUT) for name, gap in self.per_class.items()}
         means = [Difference(gap.value, None, CUT) for gap in (self.voc07_map, self.voc_map)]
         return Differences(means[0], means[1], per_class)
@@ -56,7 +56,7 @@ class Differences:
 
 @dataclass(frozen=True)
 class Compared:
-    """One of the models.
+    """One model's part in a comparison.
 
     Attributes:
         milliseconds: the median time from a resized picture to its boxes, if the model was run.
@@ -82,7 +82,7 @@ class Comparison:
     models: list[Compared]
 
     def to_json(self) -> dict[str, Any]:
-        """What `multibox eval -m A -m B --json` prints."""
+        """Return what `multibox eval -m A -m B --json` prints."""
         return {
             "models": [
                 {
@@ -98,7 +98,7 @@ class Comparison:
 
 
 class AveragePrecisions(NamedTuple):
-    """Each is `[draws, classes]`, with NaN where a draw holds no object of a class."""
+    """Both kinds of AP as `[draws, classes]`, with NaN where a draw lacks a class."""
 
     voc07: Floats
     voc: Floats
@@ -107,7 +107,7 @@ class AveragePrecisions(NamedTuple):
 def differences(
     samples: Sequence[Sample], found: Sequence[Sequence[Detections]], classes: Sequence[str]
 ) -> list[Differences]:
-    """Each later model against the first. `found` holds each model's detections by sample."""
+    """Compare each later model with the first. `found` has each one's detections by sample."""
     count = len(samples)
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), DRAWS)
     weights = np.vstack([np.ones(count), draws]).astype(np.float32)
@@ -130,7 +130,7 @@ def differences(
 def average_precisions(
     samples: Sequence[Sample], found: Sequence[Detections], classes: int, weights: Floats
 ) -> AveragePrecisions:
-    """As if each sample came as many times as `weights`, `[draws, samples]`, says.
+    """Compute AP as if each sample came as many times as `weights`, `[draws, samples]`, says.
 
     A box is right or wrong whatever other pictures are drawn, so boxes are matched only once.
     """
@@ -149,7 +149,7 @@ def average_precisions(
 
 
 def _weighted(times: Floats, right: Bools, objects: Floats) -> tuple[Floats, Floats]:
-    """`times` is `[draws, detections]`. Only the points of a curve at right boxes bear on AP."""
+    """Return one class's two APs for each draw, from `[draws, detections]` repeat counts."""
     gained = times[:, right].astype(np.float64)
     hits, total = gained.cumsum(axis=1), objects.clip(min=1)[:, None]
     precision = hits / times.cumsum(axis=1)[:, right].clip(min=1)
@@ -160,7 +160,7 @@ def _weighted(times: Floats, right: Bools, objects: Floats) -> tuple[Floats, Flo
 
 
 def _objects(samples: Sequence[Sample], classes: int) -> Ints:
-    """`[samples, classes]`: the number of objects that count."""
+    """Count the objects that are to be found, as `[samples, classes]`."""
     labelled = (sample.class_id[counted(sample)] for sample in samples)
     return np.array([np.bincount(ids, minlength=classes) for ids in labelled])
 
@@ -171,7 +171,7 @@ def _class_mean(values: Floats) -> Floats:
 
 
 def _difference(values: Floats, pictures: int) -> Difference:
-    """The first value is that of the pictures as they are, and the rest are those of the draws."""
+    """Summarise a difference on the real pictures, `values[0]`, and on the draws after it."""
     if pictures < MIN_PICTURES:
         return Difference(float(values[0]), None, TOO_FEW)
     low, high = np.nanquantile(values[1:], [0.025, 0.975]).round(9).tolist()

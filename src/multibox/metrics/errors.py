@@ -25,7 +25,7 @@ KINDS = {
 
 @dataclass(frozen=True)
 class Review:
-    """One picture's detections against its objects.
+    """One picture's detections, each marked as right or as a kind of mistake.
 
     Attributes:
         kinds: for each detection, `RIGHT`, `NOT_COUNTED` or one of `KINDS`.
@@ -41,12 +41,12 @@ class Review:
 
     @property
     def mistakes(self) -> list[str]:
-        """The kind of each."""
+        """The kind of each mistake, with one `MISSED` for each object that was missed."""
         return [kind for kind in self.kinds if kind in KINDS] + [MISSED] * int(self.missed.sum())
 
     @property
     def mistakes_by_class(self) -> Counter[tuple[int, str]]:
-        """By class id and kind. A box counts for the class that it names.
+        """The number of mistakes by class id and kind. A box counts for the class it names.
 
         The object under a box of the wrong class also counts for its own class, as `MISNAMED`.
         """
@@ -58,7 +58,7 @@ class Review:
 
     @property
     def misnamed(self) -> dict[int, int]:
-        """By the row of a detection, the class id of the object that it takes for another."""
+        """The true class id of each misnamed object, by the row of the detection on it."""
         return {
             row: int(self.sample.class_id[index])
             for row, index in enumerate(self.target)
@@ -67,7 +67,7 @@ class Review:
 
 
 def review(sample: Sample, found: Detections) -> Review:
-    """`found` should already be cut at the score threshold."""
+    """Sort a picture's mistakes into kinds. `found` must already be cut at the threshold."""
     matches = match_detections(sample, found)
     pairs = overlaps(sample, found, NEAR_IOU)
     same = found.class_id[pairs.detection] == sample.class_id[pairs.object]
@@ -97,7 +97,7 @@ def review(sample: Sample, found: Detections) -> Review:
 
 
 def confusion_matrix(reviews: Sequence[Review], classes: int) -> Ints:
-    """Counts by true class (rows) and detected class (columns). The last of each is "nothing"."""
+    """Count by true class (rows) and detected class (columns). The last of each is "nothing"."""
     matrix = np.zeros((classes + 1, classes + 1), int)
     for each in reviews:
         truth = np.append(each.sample.class_id, classes)

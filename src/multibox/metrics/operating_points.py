@@ -17,14 +17,14 @@ from multibox.metrics.voc import Curve
 STEPS = 1000
 """Thresholds are thousandths, so that the figure that is printed is the one that was measured."""
 Z = 1.96
-"""For a 95% interval."""
+"""A 95% interval reaches this many standard deviations to each side."""
 MIN_OBJECTS = 10
 """A threshold that is fitted to fewer objects than this is marked as a guess."""
 
 
 @dataclass(frozen=True)
 class Target:
-    """The least recall or precision that each class should have."""
+    """The minimum recall or precision that each class should have."""
 
     measure: Literal["recall", "precision"]
     value: float
@@ -35,7 +35,7 @@ class Target:
 
     @classmethod
     def asked(cls, recall: float | None, precision: float | None) -> Self | None:
-        """From two options, of which at most one may be given."""
+        """Make a target from `--recall` or `--precision`, of which only one may be given."""
         if recall is not None and precision is not None:
             raise MultiboxError("give --recall or --precision, not both")
         if recall is not None:
@@ -45,14 +45,14 @@ class Target:
 
 @dataclass(frozen=True)
 class CalledEmpty:
-    """Of the pictures `with_objects`, the `pictures` that keep no box and so look empty."""
+    """How many `pictures`, of those `with_objects`, keep no box and so look empty."""
 
     pictures: int
     with_objects: int
 
     @classmethod
     def at(cls, thresholds: Floats, samples: Sequence[Sample], found: Sequence[Detections]) -> Self:
-        """`thresholds` has one for each class id. Any box keeps a picture, even a false one."""
+        """Count them at a threshold for each class id. Even a false box keeps a picture."""
         seen = [
             (each.confidence > thresholds.astype(each.confidence.dtype)[each.class_id]).any()
             for sample, each in zip(samples, found, strict=True)
@@ -119,7 +119,7 @@ class OperatingPoints:
         samples: Sequence[Sample],
         found: Sequence[Detections],
     ) -> Self:
-        """From each class's curve, and the pictures and detections that gave the curves."""
+        """Find the thresholds from each class's curve, and the detections behind the curves."""
         points = {name: operating_point(curve, target) for name, curve in curves.items()}
         own = (points.get(name) for name in found[0].classes)
         thresholds = np.array([point.threshold if point else 1 for point in own])
@@ -139,12 +139,12 @@ class OperatingPoints:
         return score_option(self.score)
 
     def to_json(self) -> dict[str, Any]:
-        """With the text for `--score`."""
+        """Return the fields as JSON, and under `score` the text for `--score`."""
         return asdict(self) | {"score": self.option}
 
 
 def operating_point(curve: Curve, target: Target) -> OperatingPoint | None:
-    """Of the thresholds that meet the target, the one that does best by the other measure."""
+    """Choose, of the thresholds that meet the target, the best by the other measure."""
     if not curve.recall.any():
         return None
     # Nothing is known of the boxes that score less than any which was seen, and 0 would pass all.
@@ -174,6 +174,6 @@ def operating_point(curve: Curve, target: Target) -> OperatingPoint | None:
 
 
 def wilson_interval(hits: int, trials: int) -> tuple[float, float]:
-    """The 95% interval of a share (Wilson, 1927), which also holds for shares near 1."""
+    """Return the 95% interval of a share (Wilson, 1927), which also holds for shares near 1."""
     centre, reach = hits + Z**2 / 2, Z * math.sqrt(hits * (trials - hits) / trials + Z**2 / 4)
     return (centre - reach) / (trials + Z**2), min((centre + reach) / (trials + Z**2), 1.0)

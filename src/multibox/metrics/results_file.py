@@ -63,7 +63,7 @@ class _Saved:
 def read_results(
     path: Path, dataset: Dataset, samples: Sequence[Sample], warnings: list[str]
 ) -> Results:
-    """The detections in these samples, from a file or a folder. Doubts are added to `warnings`."""
+    """Read these samples' detections from a file or a folder, and add doubts to `warnings`."""
     saved = _read(path, samples)
     paired = _pair(saved.records, path, dataset, samples)
     if not paired and saved.records:
@@ -118,7 +118,7 @@ def _read(path: Path, samples: Sequence[Sample]) -> _Saved:
 
 
 def _read_lines(text: str, file: Path) -> _Saved:
-    """`detect` writes a line for every picture that it sees."""
+    """Read the JSON lines of `detect`, which writes one for every picture that it sees."""
     lines = [parse_json(line, file) for line in filter(str.strip, text.split("\n"))]
     if not lines:
         raise MultiboxError(f"{file} is empty. Detect again, and save the results.")
@@ -137,7 +137,7 @@ def _read_lines(text: str, file: Path) -> _Saved:
 
 
 def _read_coco(text: str, file: Path, samples: Sequence[Sample]) -> _Saved:
-    """A whole COCO file says what its ids mean. In a bare list they are the data's, or stems."""
+    """Read a whole COCO file, or a bare list whose image ids are the data's own or stems."""
     content = parse_json(text, file)
     document = content if isinstance(content, dict) else {"annotations": content}
     classes = {id_key(c["id"]): class_name(c["name"]) for c in document.get("categories", ())}
@@ -166,7 +166,7 @@ def _read_coco(text: str, file: Path, samples: Sequence[Sample]) -> _Saved:
 def _pair(
     records: Sequence[Record], path: Path, dataset: Dataset, samples: Sequence[Sample]
 ) -> dict[Sample, Record]:
-    """The record of each of these samples that has one."""
+    """Find the record of each of these samples that has one."""
     scored = {sample.image.resolve(): sample for sample in samples}
     everywhere = {sample.image.resolve() for sample in dataset.samples}
     in_split, in_any = PictureIndex(scored), PictureIndex(everywhere)
@@ -190,7 +190,7 @@ def _pair(
 def _detections(
     record: Record, sample: Sample, ids: Mapping[str, int], names: tuple[str, ...]
 ) -> Detections:
-    """In the sample's pixels, also where the detector saw a smaller or a larger copy."""
+    """Convert a record to the sample's pixels, even if the detector saw a resized copy."""
     table = np.array([(*box.corners, box.score) for box in record.boxes]).reshape(-1, 5)
     if np.isnan(table[:, 4]).any():
         raise MultiboxError(
@@ -230,7 +230,7 @@ def _class_names(
     path: Path,
     warnings: list[str],
 ) -> tuple[str, ...]:
-    """What class numbers mean. Tools count from 0, from 1, or by the ids of a COCO file."""
+    """Work out what class numbers mean. Tools count from 0, from 1, or by COCO's ids."""
     classes = dataset.classes
     numberings = {
         "as the data's class names": {name: name for name in classes if name.isdecimal()},

@@ -27,7 +27,7 @@ RULES = {
 
 @dataclass(frozen=True)
 class ClassScores:
-    """`None` means not scored, for want of objects. The last three hold at the best threshold."""
+    """One class's scores, `None` if it has no objects. The last three are at `best_threshold`."""
 
     objects: int
     voc07_ap: float | None
@@ -40,7 +40,7 @@ class ClassScores:
 
 @dataclass(frozen=True)
 class Scores:
-    """Every figure is from 0 to 1, and a mean over the classes that have objects.
+    """A model's scores. Each is from 0 to 1, and a mean over the classes that have objects.
 
     Attributes:
         best_threshold: the score threshold with the best mean F1 at IoU 0.5.
@@ -76,11 +76,11 @@ class Scores:
         return f"<Scores on {self.pictures:,} {self.split} pictures: {figures}>"
 
     def figure(self, name: str) -> str:
-        """One of the overall figures as text, which marks a lower bound as such."""
+        """Format one of the overall figures, and mark a lower bound as such."""
         return f"{'' if self.cut_at is None else '>= '}{getattr(self, name):.3f}"
 
     def to_json(self) -> dict[str, Any]:
-        """What `multibox eval --json` prints."""
+        """Return what `multibox eval --json` prints."""
         plain = {
             key: value for key, value in vars(self).items() if key not in ("curves", "thresholds")
         }
@@ -98,7 +98,7 @@ def score(
     target: Target | None = None,
     min_score: float = 0,
 ) -> Scores:
-    """`found` has an entry for each sample, with class ids that index `classes`.
+    """Score each sample's detections in `found`, whose class ids index `classes`.
 
     `min_score` is the threshold with which saved detections were made.
     """
@@ -139,6 +139,6 @@ def score(
 
 
 def in_classes(found: Detections, classes: Sequence[str]) -> Detections:
-    """With ids that index `classes`, joined by name. Boxes of any other class are left out."""
+    """Renumber detections to index `classes` by name, and drop those of any other class."""
     ids = class_ids_in(found.classes, classes)[found.class_id]
     return Detections(found.xyxy, found.confidence, ids, tuple(classes))[ids >= 0]

@@ -22,17 +22,17 @@ KINDS = (WRONG_CLASS, MISSING_BOX, LOOSE_BOX)
 MIN_SUSPICION = 0.25
 
 RIVAL_POWER = 0.7
-"""Under 1, since a faint rival already tells much where there is no sign of the labelled class."""
+"""This is under 1, since even a faint rival tells much where the labelled class is not seen."""
 MIN_SUPPORT = 0.01
 SEEN_NEARBY, LABELLED_NEARBY = 0.1, 0.05
 """Support for a label from its class elsewhere in the picture: objects of a kind come together."""
 NEUTRAL_DOUBT = 2.0
 """Up to here, doubt about a label's class is as common among right labels as among wrong ones."""
 NEUTRAL_SCORE = 1 / 3
-"""The same for the score of a box that fits no label."""
+"""Up to this score, a box that fits no label is no sign that a label is missing or loose."""
 DOUBT_TO_LOOK_AGAIN = 1.25
 MAX_CLOSE_UPS = 5
-"""For one picture, which bounds the time that a poor model takes."""
+"""The limit on second looks at one picture, which bounds the time that a poor model takes."""
 TIGHT_IOU, LOOSE_IOU = 0.75, 0.4
 """A label is not loose at the first IoU with the model's box, and fully so at the second."""
 
@@ -42,7 +42,7 @@ _Case = tuple[str, float, int | None, Detection]
 
 @dataclass(frozen=True)
 class Suspect:
-    """One disagreement.
+    """A label, or the lack of one, that the model disagrees with.
 
     Attributes:
         kind: one of `KINDS`.
@@ -71,7 +71,7 @@ class Suspect:
         return f"{seen} has no label" if self.kind == MISSING_BOX else f"{seen} has other edges"
 
     def to_json(self) -> dict[str, Any]:
-        """An entry of `suspects` in `multibox check --json`."""
+        """Return an entry of `suspects` in `multibox check --json`."""
         labelled = None if self.index is None else self.sample.xyxy[self.index]
         return {
             "picture": str(self.sample.image),
@@ -87,7 +87,7 @@ class Suspect:
 
 
 class _Evidence(NamedTuple):
-    """What one look shows of one label. A box counts as its confidence times its IoU with it.
+    """What one pass of the model shows of one label. A box weighs its score times its IoU.
 
     Attributes:
         own: the best for the labelled class.
@@ -122,13 +122,13 @@ class Disagreements:
         self._first = self._evidence(self._found, self._checked)
 
     def doubtful(self) -> list[int]:
-        """The labels whose class is worth a second look, the most doubtful first."""
+        """Return the labels whose class is worth a second look, the most doubtful first."""
         doubts = {index: self._doubt(index, [look]) for index, look in self._first.items()}
         worth = [index for index, doubt in doubts.items() if doubt > DOUBT_TO_LOOK_AGAIN]
         return sorted(worth, key=lambda index: -doubts[index])[:MAX_CLOSE_UPS]
 
     def suspects(self, split: str, close_ups: Mapping[int, Detections]) -> list[Suspect]:
-        """`close_ups` holds what a second look at some labels found, in the picture's pixels."""
+        """List the suspects. `close_ups` has second looks at labels, in the picture's pixels."""
         sample, classes = self._sample, self._found.classes
         cases = [*self._wrong_classes(close_ups), *self._loose_boxes(), *self._missing_boxes()]
         return [
@@ -144,7 +144,7 @@ class Disagreements:
         return found[~np.isin(found.class_id, self._sample.unlabelled)]
 
     def _overlaps(self, found: Detections) -> tuple[Floats, Bools]:
-        """`[labels, detections]`: the IoU, and whether the class is the same."""
+        """Return, as `[labels, detections]`, the IoU and whether the class is the same."""
         same = self._sample.class_id[:, None] == found.class_id
         return pairwise_iou(self._sample.xyxy, found.xyxy), same
 
@@ -156,7 +156,7 @@ class Disagreements:
         return {index: _Evidence(float(own[index]), rivals[index], found) for index in labels}
 
     def _doubt(self, index: int, looks: list[_Evidence]) -> float:
-        """The best rival class's evidence over the label's support, each a mean of the looks."""
+        """Divide the best rival class's evidence by the label's, each averaged over `looks`."""
         class_id, found = self._sample.class_id[index], self._found
         rival = np.mean([look.by_class() for look in looks], axis=0).max()
         nearby = SEEN_NEARBY * found.confidence[found.class_id == class_id].max(initial=0)
@@ -178,7 +178,7 @@ class Disagreements:
                 yield WRONG_CLASS, float(_beyond(doubt, NEUTRAL_DOUBT)), index, best.found[row]
 
     def _best_boxes(self) -> dict[int, int]:
-        """For each label, the likeliest box of its class among those that fit it best."""
+        """Find for each label the likeliest box of its class, among those that fit it best."""
         iou, same = self._overlaps(self._found)
         own = iou * same
         fits_best = (own > NEAR_IOU) & (own == own.max(axis=0, initial=0))
@@ -214,7 +214,7 @@ class Disagreements:
 
 
 def _beyond(evidence: Floats | float, neutral: float) -> Floats:
-    """A suspicion that is 0 up to `neutral`, and then nears 1."""
+    """Map evidence to a suspicion, which is 0 up to `neutral` and then approaches 1."""
     return np.asarray(1 - (neutral / np.maximum(evidence, neutral)) ** 2)
 
 

@@ -24,7 +24,7 @@ class Overlaps(NamedTuple):
     iou: Floats
 
     def best(self, among: Bools, detections: int) -> Ints:
-        """For each detection, the object that it overlaps most `among` these pairs, or -1."""
+        """Return for each detection the object of highest IoU `among` these pairs, or -1."""
         detection, objects = self.detection[among], self.object[among]
         order = np.lexsort((objects, -self.iou[among]))
         rows, first = np.unique(detection[order], return_index=True)
@@ -34,7 +34,7 @@ class Overlaps(NamedTuple):
 
 
 def overlaps(sample: Sample, found: Detections, min_iou: float) -> Overlaps:
-    """The pairs of any classes with an IoU of `min_iou` or more. Crowds are in none."""
+    """Find the pairs of any classes with an IoU of `min_iou` or more. Crowds are in none."""
     boxes, truth = found.xyxy.astype(np.float64), sample.xyxy
     from_top, parts = np.argsort(boxes[:, 1]), []
     for start in range(0, len(boxes) or 1, BLOCK):
@@ -48,7 +48,7 @@ def overlaps(sample: Sample, found: Detections, min_iou: float) -> Overlaps:
 
 
 def share_in_crowd(sample: Sample, found: Detections) -> Floats:
-    """For each detection, the largest share of its area that lies in one crowd of its class."""
+    """Return the largest share of each detection's area that lies in one crowd of its class."""
     boxes, shared = found.xyxy.astype(np.float64), np.zeros(len(found))
     for index in np.flatnonzero(sample.crowd):
         inside = pairwise_intersection(boxes, sample.xyxy[[index]])[:, 0]
@@ -57,13 +57,13 @@ def share_in_crowd(sample: Sample, found: Detections) -> Floats:
 
 
 def counted(sample: Sample) -> Bools:
-    """The objects to find: not difficult ones, crowds, or those of a partly labelled class."""
+    """Mark the objects to find: all but difficult ones, crowds and partly labelled classes."""
     counts = ~(sample.difficult | sample.crowd)
     return counts & ~np.isin(sample.class_id, sample.unlabelled) if sample.unlabelled else counts
 
 
 def match_detections(sample: Sample, found: Detections) -> Ints:
-    """For each detection: the index of the object that it finds, or `FALSE`, or `IGNORED`.
+    """Return for each detection the index of the object that it finds, `FALSE` or `IGNORED`.
 
     A detection is tried against the object of its class that it overlaps most. The most confident
     to pass gets the object, and the rest are false. It is ignored where that object is difficult,
@@ -101,7 +101,7 @@ class Curve:
 
     @classmethod
     def of(cls, objects: int, confidence: Floats, right: Bools) -> Self:
-        """From detections that are sorted by falling confidence, and whether each is right."""
+        """Make a curve from detections sorted by falling score, and whether each is right."""
         hits = np.cumsum(right)
         return cls(objects, confidence, hits / np.arange(1, len(right) + 1), hits / objects)
 
@@ -111,7 +111,7 @@ class Curve:
         return np.maximum.accumulate(self.precision[::-1])[::-1]
 
     def precision_at(self, recalls: Floats) -> Floats:
-        """The envelope at these recalls, which is 0 at those that are never reached."""
+        """Return the envelope at these recalls, which is 0 at any that is never reached."""
         return np.append(self.envelope, 0)[np.searchsorted(self.recall, recalls)]
 
     @property
@@ -125,7 +125,7 @@ class Curve:
         return float(self.envelope @ np.diff(self.recall, prepend=0))
 
     def at(self, thresholds: Floats) -> tuple[Floats, Floats, Floats]:
-        """Precision, recall and F1 of the detections that score above each threshold."""
+        """Return the precision, recall and F1 of the detections above each threshold."""
         kept = np.searchsorted(-self.confidence, -thresholds)
         precision, recall = np.append(0, self.precision)[kept], np.append(0, self.recall)[kept]
         return precision, recall, 2 * precision * recall / np.maximum(precision + recall, 1e-12)
@@ -146,7 +146,7 @@ class Ranked(NamedTuple):
 
 
 def ranked_by_class(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[int, Ranked]:
-    """For each class id that has objects which count."""
+    """Match and rank the detections of each class id that has objects to find."""
     matches = np.concatenate([match_detections(*pair) for pair in zip(samples, found, strict=True)])
     confidence = np.concatenate([each.confidence for each in found])
     class_id = np.concatenate([each.class_id for each in found])
@@ -163,13 +163,13 @@ def ranked_by_class(samples: Sequence[Sample], found: Sequence[Detections]) -> d
 
 
 def curves(samples: Sequence[Sample], found: Sequence[Detections]) -> dict[int, Curve]:
-    """A curve for each class id that has objects which count."""
+    """Return the precision-recall curve of each class id that has objects to find."""
     by_class = ranked_by_class(samples, found).items()
     return {i: Curve.of(each.objects, each.confidence, each.right) for i, each in by_class}
 
 
 def mean_average_precision(by_class: dict[int, Curve]) -> tuple[float, float]:
-    """`voc07_map` and `voc_map`. Both are 0 where no class is scored."""
+    """Return `voc07_map` and `voc_map`. Both are 0 where no class is scored."""
     count = max(len(by_class), 1)
     return (
         sum(curve.voc07_ap for curve in by_class.values()) / count,
@@ -178,7 +178,7 @@ def mean_average_precision(by_class: dict[int, Curve]) -> tuple[float, float]:
 
 
 def best_f1(by_class: dict[int, Curve], min_score: float = 0) -> tuple[float, float]:
-    """The score threshold, in hundredths, with the best mean F1 over classes, and that F1.
+    """Return the score threshold, in hundredths, with the best mean F1, and that F1.
 
     Where the boxes under `min_score` are unknown, so is the F1 at lower thresholds.
     """

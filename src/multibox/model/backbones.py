@@ -14,7 +14,7 @@ Triple = tuple[float, float, float]
 
 
 def create_backbone(name: str, pretrained: bool, **options: Any) -> nn.Module:
-    """`timm.create_model`, for timm's own names alone."""
+    """Build a backbone with `timm.create_model`. Only timm's own names are accepted."""
     _require_known(name)
     if pretrained and name in DOWNLOADS:
         options["pretrained_cfg_overlay"] = {"file": str(backbone_file(name))}
@@ -46,13 +46,13 @@ def tapped_backbone(
 
 
 def is_transformer(name: str) -> bool:
-    """Whether it is a plain vision transformer, which has one scale."""
+    """Return whether the backbone is a plain vision transformer, which has one scale."""
     with torch.device("meta"):
         return isinstance(create_backbone(name, False), timm.models.VisionTransformer)
 
 
 def input_scaling(name: str) -> tuple[Triple, Triple]:
-    """The mean and deviation, for RGB of 0 to 255, that a backbone was trained with."""
+    """Return the mean and deviation, for RGB of 0 to 255, that a backbone was trained with."""
     _require_known(name)
     try:
         config = timm.get_pretrained_cfg(name) or timm.models.PretrainedCfg()

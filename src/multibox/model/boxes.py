@@ -5,17 +5,17 @@ from torch import Tensor
 
 
 def corners(centre: Tensor, size: Tensor) -> Tensor:
-    """From two `[..., 2]` to `[..., 4]`."""
+    """Convert centres and sizes, each `[..., 2]`, to `[..., 4]` corners."""
     return torch.cat([centre - size / 2, centre + size / 2], dim=-1)
 
 
 def iou(a: Tensor, b: Tensor) -> Tensor:
-    """The Jaccard overlap of two `[..., 4]`. Add axes to compare all pairs."""
+    """Return the IoU (Jaccard overlap) of two `[..., 4]`. Add axes to compare all pairs."""
     return torch.div(*_intersection_and_union(a, b))
 
 
 def generalized_iou(a: Tensor, b: Tensor) -> Tensor:
-    """IoU, less the share of the smallest enclosing box that neither covers (Rezatofighi, 2019)."""
+    """Return IoU less the share of the enclosing box that neither covers (Rezatofighi, 2019)."""
     intersection, union = _intersection_and_union(a, b)
     sides = torch.maximum(a[..., 2:], b[..., 2:]) - torch.minimum(a[..., :2], b[..., :2])
     hull = (sides[..., 0] * sides[..., 1]).clamp(min=1e-12)
@@ -34,7 +34,7 @@ def _intersection_and_union(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def covers(boxes: Tensor, points: Tensor) -> Tensor:
-    """Whether `[..., 4]` corners hold `[..., 2]` points."""
+    """Return whether `[..., 4]` boxes contain `[..., 2]` points."""
     x, y = points.movedim(-1, 0).contiguous().unbind()
     x0, y0, x1, y1 = boxes.unbind(-1)
     return (x > x0) & (x < x1) & (y > y0) & (y < y1)

@@ -38,14 +38,14 @@ class BranchedSSD(SSD):
         return Predictions(torch.cat(offsets, dim=1), join_logits(logits, branches))
 
     def map_sizes(self, size: Size | None = None) -> list[Size]:
-        """Each map's width and height, branch after branch."""
+        """Return each feature map's width and height, branch after branch."""
         newest, *others = self.spec.branches_at(size)
         kept = (cast(SSD, ssd).map_sizes(b.size) for ssd, b in zip(self.kept, others, strict=True))
         return [*super().map_sizes(newest.size), *chain.from_iterable(kept)]
 
 
 def branch_size(spec: ModelSpec, branch: ModelSpec, size: Size) -> Size:
-    """As `ModelSpec.branches_at`, for one branch and in arithmetic that an exporter can trace."""
+    """Return the size that one branch sees of an input, in arithmetic that can be traced."""
     largest_sides = largest_size(spec.branches or (spec,))
     width, height = (
         side if own == largest else (own * side + largest - 1) // largest
@@ -55,7 +55,7 @@ def branch_size(spec: ModelSpec, branch: ModelSpec, size: Size) -> Size:
 
 
 def _branch_input(images: Tensor, spec: ModelSpec, branch: ModelSpec) -> Tensor:
-    """Pictures at the size that one of `spec.branches` sees them."""
+    """Resize images to the size at which one of `spec.branches` sees them."""
     largest = largest_size(spec.branches)
     if branch.size == largest:
         return images
@@ -64,7 +64,7 @@ def _branch_input(images: Tensor, spec: ModelSpec, branch: ModelSpec) -> Tensor:
 
 
 def shrink(images: Tensor, size: Size, blocks: Size | None = None) -> Tensor:
-    """Pictures at a smaller size.
+    """Resize a batch of images to a smaller size.
 
     ONNX's opset 17 cannot filter as it resizes. Where a side shrinks by a large factor, the
     pictures are therefore resized to a multiple of `size`, and then averaged in `blocks`.
@@ -80,7 +80,7 @@ def _blocks(large: Size, small: Size) -> Size:
 
 
 def join_logits(logits: Sequence[Tensor], branches: Sequence[ModelSpec]) -> Tensor:
-    """`[batch, all boxes, all classes]`: the log-odds of the scores that the branches report.
+    """Join the branches' reported scores, as log-odds of `[batch, all boxes, all classes]`.
 
     A branch's boxes score 0 for the classes of the other branches.
     """

@@ -12,7 +12,7 @@ _UNUSABLE = (RuntimeError, AssertionError, ImportError)
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    """The named device. By default it is a CUDA or Apple GPU that works, or else the CPU.
+    """Return the named device, or by default a CUDA or Apple GPU that works, or the CPU.
 
     Under `torchrun`, each process gets the CUDA GPU of its local rank, and touches no other.
     """

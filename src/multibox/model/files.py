@@ -37,7 +37,7 @@ class Model(NamedTuple):
     manifest: Manifest
 
     def at_size(self, size: Size) -> "Model":
-        """The model with another input size as its own. The network is changed in place."""
+        """Return the model with another input size. The network is changed in place."""
         maps, spec = tuple(self.network.map_sizes(size)), replace(self.network.spec, size=size)
         self.network.spec = spec
         return Model(self.network, replace(self.manifest, spec=spec, maps=maps))
@@ -46,7 +46,7 @@ class Model(NamedTuple):
 def describe(
     network: SSD, training: TrainingRecord | None = None, score_threshold: float | None = None
 ) -> Model:
-    """The network with a manifest."""
+    """Make a manifest for a network, and return the two as a model."""
     manifest = Manifest(
         spec=network.spec,
         maps=tuple(network.map_sizes()),
@@ -58,7 +58,7 @@ def describe(
 
 
 def save_model(model: Model, path: StrPath, *, half: bool = False) -> None:
-    """`half` stores the filters as float16, for half the size. They load as float32."""
+    """Write a model file. `half` stores the filters as float16, and they load as float32."""
     tensors = model.network.state_dict()
     if borrowed_backbone(Path(path)):
         tensors = without_frozen_backbone(model.network)
@@ -68,7 +68,7 @@ def save_model(model: Model, path: StrPath, *, half: bool = False) -> None:
 
 
 def load_model(model: StrPath) -> Model:
-    """On the CPU, in evaluation mode, from a name, a run folder, our file or a foreign one."""
+    """Load a model by name, run folder or file, on the CPU and in evaluation mode."""
     path = locate(model)
     if path == Path(TORCHVISION):
         log.info("Using the SSD300 weights that torchvision publishes, trained on COCO")
@@ -108,7 +108,7 @@ def write_tensors(path: Path, tensors: dict[str, Tensor], header: Stored) -> Non
 
 
 def read_tensors(path: Path, header: type[T]) -> tuple[dict[str, Tensor], T]:
-    """The inverse of `write_tensors`."""
+    """Read the tensors and the header of a file that `write_tensors` wrote."""
     with open_safetensors(path, "pt") as file:
         content = from_metadata(file.metadata(), header, path)
         return {key: file.get_tensor(key) for key in file.keys()}, content  # noqa: SIM118

@@ -12,14 +12,14 @@ BACKBONE = "features.backbone."
 
 
 class FrozenLayers(nn.Module):
-    """From RGB of 0 to 255 to the features that never change, with their channels last."""
+    """The frozen half of a network, from RGB of 0 to 255 to features with channels last."""
 
     def __init__(self, network: SSD) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, images: Tensor) -> list[Tensor]:
-        """`[batch, 3, height, width]` to several `[batch, rows, columns, channels]`."""
+        """Map `[batch, 3, height, width]` to several `[batch, rows, columns, channels]`."""
         network = self.network
         extractor = cast(FrozenBackbone, network.features)
         features = extractor.frozen_features((images - network.mean) / network.std)
@@ -27,25 +27,25 @@ class FrozenLayers(nn.Module):
 
 
 class LearnedLayers(nn.Module):
-    """From the features that never change to the network's predictions."""
+    """The trained half of a network, from the frozen features to the predictions."""
 
     def __init__(self, network: SSD) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, features: list[Tensor]) -> Predictions:
-        """Each of `features` is `[batch, channels, rows, columns]`."""
+        """Predict from frozen features, each of `[batch, channels, rows, columns]`."""
         extractor = cast(FrozenBackbone, self.network.features)
         return self.network.predict(extractor.learned_maps(features))
 
 
 def frozen_backbone(network: SSD) -> dict[str, Tensor]:
-    """The tensors of the network's backbone if that is frozen, and otherwise none."""
+    """Return the tensors of the network's backbone if that is frozen, and otherwise none."""
     frozen = isinstance(network.features, FrozenBackbone)
     return network.features.backbone.state_dict(prefix=BACKBONE) if frozen else {}
 
 
 def without_frozen_backbone(network: SSD) -> dict[str, Tensor]:
-    """All its other tensors."""
+    """Return all the network's tensors but those of a frozen backbone."""
     frozen = frozen_backbone(network)
     return {name: tensor for name, tensor in network.state_dict().items() if name not in frozen}

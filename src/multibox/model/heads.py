@@ -31,13 +31,13 @@ class Head(nn.ModuleList):
                 nn.init.normal_(parameter, std=0.2 / parameter[0].numel() ** 0.5)
 
     def forward(self, maps: Sequence[Tensor]) -> Tensor:
-        """`[batch, boxes, values]`, with boxes in the order map, row, column, shape."""
+        """Predict `[batch, boxes, values]`, with boxes in the order map, row, column, shape."""
         outputs = [conv(x).permute(0, 2, 3, 1).flatten(1) for conv, x in zip(cycle(self), maps)]
         return torch.unflatten(torch.cat(outputs, dim=1), 1, (-1, self.values))
 
 
 def class_log_odds(logits: Tensor, spec: ModelSpec) -> Tensor:
-    """`[..., classes]`: the log-odds of the reported scores, from a score head's `[..., slots]`."""
+    """Convert logits `[..., slots]` to the log-odds `[..., classes]` of the reported scores."""
     log_odds = logits.float()
     if spec.scores == "softmax":
         log_scores = log_odds.log_softmax(dim=-1)

@@ -18,14 +18,14 @@ RARE = -4.6
 
 
 class Predictions(NamedTuple):
-    """`offsets` is `[batch, boxes, 4]` and `logits` is `[batch, boxes, slots]`."""
+    """A network's output: `offsets` `[batch, boxes, 4]` and `logits` `[batch, boxes, slots]`."""
 
     offsets: Tensor
     logits: Tensor
 
 
 def size_of(images: Tensor) -> Size:
-    """The width and height of `[batch, channels, height, width]`. An exporter can trace them."""
+    """Return the width and height of `[batch, channels, height, width]`, which can be traced."""
     return images.shape[3], images.shape[2]
 
 
@@ -66,7 +66,7 @@ class SSD(nn.Module):
 
     @classmethod
     def with_weights(cls, spec: ModelSpec, weights: dict[str, Tensor]) -> Self:
-        """A network in evaluation mode. torch's random numbers are left as they were.
+        """Build a network in evaluation mode. torch's random numbers are left as they were.
 
         Raises:
             ValueError: the weights do not fit the spec. That is found before memory is spent on it.
@@ -82,12 +82,12 @@ class SSD(nn.Module):
         return network.eval()
 
     def feature_maps(self, images: Tensor) -> list[Tensor]:
-        """The maps that the heads read, from RGB of 0 to 255 as `[batch, 3, height, width]`."""
+        """Compute the feature maps of `[batch, 3, height, width]` RGB from 0 to 255."""
         maps: list[Tensor] = self.features((images - self.mean) / self.std)
         return maps
 
     def forward(self, images: Tensor) -> Predictions:
-        """Every default box's offsets and logits, in one pass over the images."""
+        """Predict every default box's offsets and logits, in one pass over the images."""
         return self.predict(self.feature_maps(images))
 
     def predict(self, maps: list[Tensor]) -> Predictions:
@@ -96,7 +96,7 @@ class SSD(nn.Module):
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
-        """Evaluation mode for a while. Afterwards each layer, frozen or not, is as it was."""
+        """Switch to evaluation mode, and afterwards restore each layer's own mode."""
         modes = {module: module.training for module in self.modules()}
         self.eval()
         try:
@@ -106,7 +106,7 @@ class SSD(nn.Module):
                 module.training = mode
 
     def map_sizes(self, size: Size | None = None) -> list[Size]:
-        """Each map's width and height at an input size, found by running the network."""
+        """Find each feature map's width and height at an input size, by running the network."""
         width, height = size = size or self.spec.size
         if size not in self._maps:
             batch = 0 if self.features.takes_empty_batch else 1
@@ -122,7 +122,7 @@ class SSD(nn.Module):
         return self._maps[size]
 
     def priors_by_map(self, size: Size | None = None) -> list[Tensor]:
-        """Each map's prior boxes, as `[height, width, boxes, 8]`."""
+        """Return each feature map's prior boxes, as `[height, width, boxes, 8]`."""
         levels = zip(self.spec.levels(size), self.map_sizes(size), strict=True)
         return [
             torch.tensor(prior_boxes(branch.priors, level, branch.size, (w, h))).view(h, w, -1, 8)
@@ -130,6 +130,6 @@ class SSD(nn.Module):
         ]
 
     def priors(self, size: Size | None = None) -> Tensor:
-        """`[boxes, 8]` on the network's device, in the order of its outputs."""
+        """Return the `[boxes, 8]` priors on the network's device, in the order of its output."""
         flat = [level.flatten(0, 2) for level in self.priors_by_map(size)]
         return torch.cat(flat).to(self.mean.device)

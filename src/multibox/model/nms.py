@@ -12,7 +12,7 @@ GROWTH = 8
 
 
 def candidates(scores: Tensor, spec: NMSSpec) -> Tensor:
-    """Which of `[batch, boxes, classes]` scores are high enough to enter NMS."""
+    """Mark the `[batch, boxes, classes]` scores that are high enough to enter NMS."""
     passed = scores > spec.min_score
     if spec.candidates_per_class is None or spec.candidates_per_class >= scores.shape[1]:
         return passed
@@ -21,7 +21,7 @@ def candidates(scores: Tensor, spec: NMSSpec) -> Tensor:
 
 
 def non_max_suppression(boxes: Tensor, scores: Tensor, spec: NMSSpec) -> PaddedDetections[Tensor]:
-    """From `[batch, boxes, 4]` corners and `[batch, boxes, classes]` scores.
+    """Run per-class NMS on `[batch, boxes, 4]` corners and `[batch, boxes, classes]` scores.
 
     Each image gets a call of its own. Given a whole batch, torchvision would leave its one GPU
     kernel for a Python loop over every image and class.
@@ -43,7 +43,7 @@ def non_max_suppression(boxes: Tensor, scores: Tensor, spec: NMSSpec) -> PaddedD
 def _suppress(
     boxes: Tensor, scores: Tensor, passed: Tensor, spec: NMSSpec
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The corners, scores and classes that are kept in one image, the best first.
+    """Return the corners, scores and classes that NMS keeps in one image, the best first.
 
     A lower score suppresses no higher one. So once the best candidates leave `max_detections`
     boxes, the others cannot change the result, and are not compared.

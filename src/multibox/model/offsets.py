@@ -15,12 +15,12 @@ MAX_LOG_GROWTH = 8.0
 
 
 def prior_corners(priors: Tensor) -> Tensor:
-    """From `[..., 8]` to `[..., 4]`."""
+    """Convert `[..., 8]` prior boxes to `[..., 4]` corners."""
     return corners(priors[..., CENTRE], priors[..., SIZE])
 
 
 def encode(boxes: Tensor, priors: Tensor) -> Tensor:
-    """The offsets that move each default box `d` onto its object `g`.
+    """Return the offsets that move each default box `d` onto its object `g`.
 
     They are `(g_centre - d_centre) / d_size` and `log(g_size / d_size)`, each over its variance.
     """
@@ -32,7 +32,7 @@ def encode(boxes: Tensor, priors: Tensor) -> Tensor:
 
 
 def decode(offsets: Tensor, priors: Tensor) -> Tensor:
-    """The inverse of `encode`."""
+    """Apply offsets to their prior boxes, and return corners. This is the inverse of `encode`."""
     scaled = offsets * priors[..., VARIANCES]
     d_centre, d_size = priors[..., CENTRE], priors[..., SIZE]
     growth = scaled[..., SIZE].clamp(max=MAX_LOG_GROWTH).exp()

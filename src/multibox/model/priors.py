@@ -16,12 +16,12 @@ CENTRE, SIZE, VARIANCES = slice(0, 2), slice(2, 4), slice(4, 8)
 
 
 def paper_scales(m: int, s_min: float = 0.2, s_max: float = 0.9) -> tuple[float, ...]:
-    """Equation 4, the scale `s_k` of each of `m` maps, and `s_(m+1)` for the last larger square."""
+    """Return equation 4's scale `s_k` of `m` maps, and `s_(m+1)` for the last larger square."""
     return tuple(s_min + (s_max - s_min) * (k - 1) / (m - 1) for k in range(1, m + 2))
 
 
 def box_shapes(spec: PriorSpec, level: int, size: Size) -> list[tuple[float, float]]:
-    """The width and height, in input pixels, of each default box in one cell of a map.
+    """Return the width and height, in input pixels, of each default box in one cell of a map.
 
     They are the square `s_k`, the larger square `sqrt(s_k * s_(k+1))`, and then
     `s_k * sqrt(a_r)` by `s_k / sqrt(a_r)` for each aspect ratio.
@@ -34,7 +34,7 @@ def box_shapes(spec: PriorSpec, level: int, size: Size) -> list[tuple[float, flo
 
 
 def cell_step(spec: PriorSpec, level: int, size: Size, cells: Size) -> tuple[float, float]:
-    """The distance between a map's cell centres, across and down, as fractions of the input.
+    """Return the distance between a map's cell centres in x and y, as fractions of the input.
 
     In the paper it is `1 / |f_k|` for a map of `|f_k|` cells. The released models use the map's
     stride instead, which differs where the stride does not divide the input.
@@ -45,7 +45,7 @@ def cell_step(spec: PriorSpec, level: int, size: Size, cells: Size) -> tuple[flo
 
 
 def default_boxes(spec: PriorSpec, level: int, size: Size, cells: Size) -> list[Box]:
-    """One map's default boxes, in the order row, column, shape.
+    """Lay out one map's default boxes, in the order row, column, shape.
 
     Args:
         spec: the shapes and their spacing.
@@ -64,7 +64,7 @@ def default_boxes(spec: PriorSpec, level: int, size: Size, cells: Size) -> list[
 
 
 def prior_boxes(spec: PriorSpec, level: int, size: Size, cells: Size) -> list[tuple[float, ...]]:
-    """As `default_boxes`, with the four variances after each."""
+    """Return one map's `default_boxes`, each followed by the four variances."""
     return [(*box, *spec.variances) for box in default_boxes(spec, level, size, cells)]
 
 

@@ -18,10 +18,10 @@ from multibox.report.pages import marks, thumbnail, write_page
 from multibox.report.plots import size_chart
 
 SAMPLES, MAX_SAMPLES = 24, 80
-"""Those after the first `SAMPLES` are shown only when their class is chosen."""
+"""Pictures after the first `SAMPLES` are shown only when their class is chosen."""
 FIRST_SHOWN, SHOWN_OF_EACH_KIND = 60, 12
 MIN_VIEW = 0.3
-"""As a share of the picture's longer side, so that a small object is seen in its place."""
+"""A suspect's view spans at least this share of the picture's longer side, to give it context."""
 
 
 def write_dataset_page(
@@ -31,7 +31,7 @@ def write_dataset_page(
     suspects: Sequence[Suspect] | None = None,
     warnings: Sequence[str] = (),
 ) -> None:
-    """Class counts, object sizes against the default boxes, problems, suspects and samples."""
+    """Write the page of class counts, object sizes, problems, suspects and samples."""
     dataset, levels = check.dataset, range(len(spec.priors.boxes_per_cell))
     shapes = np.array(
         [shape for level in levels for shape in box_shapes(spec.priors, level, spec.size)]
@@ -66,7 +66,7 @@ def write_dataset_page(
 
 
 def _varied(dataset: Dataset) -> list[Sample]:
-    """One with each class as far as there is room, and then any, to make up `SAMPLES`."""
+    """Choose a sample of each class as far as there is room, and then any, up to `SAMPLES`."""
     everything = dataset.samples
     shuffled = [everything[i] for i in np.random.default_rng(0).permutation(len(everything))]
     by_class = {int(i): sample for sample in shuffled for i in sample.class_id}
@@ -75,7 +75,7 @@ def _varied(dataset: Dataset) -> list[Sample]:
 
 
 def _common_folder(dataset: Dataset) -> str:
-    """The deepest folder above all pictures' own folders, or none if they lie on several drives."""
+    """Find the deepest folder above all pictures' own folders. Several drives have none."""
     try:
         return os.path.commonpath({os.path.abspath(s.image.parent / "..") for s in dataset.samples})
     except ValueError:
@@ -99,7 +99,7 @@ def _picture(sample: Sample, dataset: Dataset, root: str) -> dict[str, Any]:
 
 
 def _worst_suspects(suspects: Sequence[Suspect]) -> dict[int, Suspect]:
-    """By rank from 1: the head of the list, and the worst of any kind that it crowds out."""
+    """Choose the top suspects and the worst of each kind, keyed by their rank from 1."""
     shown, counts = {}, Counter[str]()
     for rank, suspect in enumerate(suspects, 1):
         counts[suspect.kind] += 1
@@ -109,7 +109,7 @@ def _worst_suspects(suspects: Sequence[Suspect]) -> dict[int, Suspect]:
 
 
 def _suspect_picture(rank: int, suspect: Suspect, root: str) -> dict[str, Any]:
-    """An entry for a page's gallery: the label in question, and the model's box."""
+    """Make a gallery's entry that shows the label in question and the model's box."""
     sample, found, kind = suspect.sample, suspect.found, suspect.kind.replace(" ", "-")
     boxes = np.vstack([found.xyxy, sample.xyxy[[] if suspect.index is None else [suspect.index]]])
     both = np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])

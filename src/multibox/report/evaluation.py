@@ -25,8 +25,8 @@ from multibox.report.plots import threshold_chart
 MATRIX_CLASSES = 30
 WORST_PICTURES = 24
 FURTHER_PICTURES, FURTHER_SIZE = 72, (352, 352)
-"""Those that only a filter shows."""
-OF_EACH = 6
+"""The number and the size of the pictures that only a filter shows."""
+PICTURES_PER_FILTER = 6
 COLOURS = ("#2563eb", "#ea580c", "#059669", "#9333ea", "#db2777", "#0891b2", "#854d0e", "#475569")
 
 
@@ -39,13 +39,13 @@ def write_evaluation(
     manifest: Manifest | None,
     name: str = "Detections",
 ) -> None:
-    """The page of `eval --out`, for the model or the file that the user calls `name`."""
+    """Write the page of `eval --out`, for the model or the file that the user calls `name`."""
     content = evaluation_content(scores, dataset, samples, found, manifest)
     write_page(path, "evaluation.html", title=f"{short_name(name)} on {dataset.name}", **content)
 
 
 def short_name(model: StrPath) -> str:
-    """The end of a model's path, which tells one run from another: `runs/cells`."""
+    """Return the end of a model's path, which tells one run from another, as `runs/cells`."""
     return Path(*Path(model).parts[-2:]).as_posix()
 
 
@@ -56,7 +56,7 @@ def evaluation_content(
     found: Sequence[Detections],
     manifest: Manifest | None,
 ) -> dict[str, Any]:
-    """What `evaluation.html` shows. Mistakes are counted at the threshold with the best F1."""
+    """Gather what `evaluation.html` shows. Mistakes count at the threshold of the best F1."""
     reviews = [
         review(sample, each[each.confidence > scores.best_threshold])
         for sample, each in zip(samples, found, strict=True)
@@ -84,7 +84,7 @@ def evaluation_content(
 
 
 def _outline(curve: Curve) -> str:
-    """The precision envelope as the points of a line in a square of 100."""
+    """Write the precision envelope as the points of an SVG line in a square of 100."""
     heights = 100 - 100 * curve.precision_at(np.arange(101) / 100)
     return " ".join(f"{x},{y:.0f}" for x, y in enumerate(heights))
 
@@ -92,7 +92,7 @@ def _outline(curve: Curve) -> str:
 def _class_errors(
     reviews: Sequence[Review], confusion: Ints, classes: Sequence[str]
 ) -> list[dict[str, Any]]:
-    """A row for each class with an object or a box."""
+    """Make a row of error counts for each class that has an object or a box."""
     counts = Counter[tuple[int, str]]()
     for each in reviews:
         counts.update(each.mistakes_by_class)
@@ -126,7 +126,7 @@ def _matrix(counts: Ints, classes: Sequence[str]) -> dict[str, Any]:
 
 
 def _worst_pictures(reviews: Sequence[Review]) -> list[dict[str, Any]]:
-    """The worst of all, and then the worst for each class and for each kind of mistake."""
+    """Choose the worst pictures of all, and then those of each class and kind of mistake."""
     ranked = sorted((r for r in reviews if r.mistakes), key=lambda r: -len(r.mistakes))
     tallies = defaultdict[int | str, Counter[int]](Counter)
     for rank, each in enumerate(ranked):
@@ -134,7 +134,7 @@ def _worst_pictures(reviews: Sequence[Review]) -> list[dict[str, Any]]:
             tallies[class_id][rank] += count
             if kind != MISNAMED:
                 tallies[kind][rank] += count
-    turns = zip_longest(*(tally.most_common(OF_EACH) for tally in tallies.values()))
+    turns = zip_longest(*(tally.most_common(PICTURES_PER_FILTER) for tally in tallies.values()))
     wanted = dict.fromkeys(rank for rank, _ in filter(None, chain.from_iterable(turns)))
     further = sorted([rank for rank in wanted if rank >= WORST_PICTURES][:FURTHER_PICTURES])
     return [_picture(each, further=False) for each in ranked[:WORST_PICTURES]] + [
@@ -143,7 +143,7 @@ def _worst_pictures(reviews: Sequence[Review]) -> list[dict[str, Any]]:
 
 
 def _picture(each: Review, further: bool) -> dict[str, Any]:
-    """Its mistakes come before its other boxes."""
+    """Make a gallery's entry for a picture, with its mistakes before its other boxes."""
     sample, found, misnamed = each.sample, each.found, each.misnamed
     labels, kinds = [], []
     roles = np.select(
@@ -172,7 +172,7 @@ def _picture(each: Review, further: bool) -> dict[str, Any]:
 
 
 def write_comparison(path: Path, comparison: Comparison, dataset: Dataset) -> None:
-    """The models are called A, B and so on, since their names are often long paths."""
+    """Write the page of a comparison. Models are called A, B and so on, as names can be long."""
     models = comparison.models
     gaps = [
         gap

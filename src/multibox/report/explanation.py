@@ -33,8 +33,9 @@ def write_explanation(
     labelled: bool,
     unknown: Mapping[str, int],
 ) -> None:
-    """`sample` holds the picture's labels or, if it is not `labelled`, confident detections.
+    """Write the page of `explain`.
 
+    `sample` holds the picture's labels or, if it is not `labelled`, confident detections.
     `unknown` counts, by class name, the labels that were left out since the model lacks the class.
     """
     manifest, spec = model.manifest, model.manifest.spec
@@ -87,7 +88,7 @@ def write_explanation(
 
 
 def _packed(values: Floats) -> str:
-    """Exact, so that NMS on the page keeps the boxes that `detect` keeps."""
+    """Encode exact float32 values, so that NMS on the page keeps what `detect` keeps."""
     return base64.b64encode(values.astype("<f4").tobytes()).decode()
 
 
@@ -96,7 +97,7 @@ def _rounded(rows: Floats) -> Any:
 
 
 def _views(features: Floats) -> list[bytes]:
-    """The length of each cell's feature vector, and then the channels that vary most."""
+    """Draw the length of each cell's feature vector, and then the channels that vary most."""
     liveliest = np.argsort(-features.std(axis=(1, 2)) - 1e-6 * features.mean(axis=(1, 2)))
     planes = [np.linalg.norm(features, axis=0), *features[liveliest[:CHANNELS_SHOWN]]]
     scaled = [

@@ -18,7 +18,7 @@ from multibox.media.images import read_picture
 
 THUMBNAIL = (560, 560)
 MAX_BOXES = 1000
-"""On one picture of a gallery, which says so where there are more."""
+"""A gallery draws at most this many boxes on a picture, and says so where there are more."""
 
 
 class Mark(NamedTuple):
@@ -30,7 +30,7 @@ class Mark(NamedTuple):
 
 
 def write_page(path: Path, template: str, **content: Any) -> None:
-    """Everything that a template prints is escaped."""
+    """Render a template to a file, and escape everything that it prints."""
     templates = Environment(
         loader=PackageLoader("multibox.report"), autoescape=True, undefined=StrictUndefined
     )
@@ -42,21 +42,21 @@ def write_page(path: Path, template: str, **content: Any) -> None:
 
 
 def encoded(image: Image.Image, format: str) -> bytes:
-    """With none of the source's metadata, which may tell where a photo was taken."""
+    """Encode an image without its metadata, which may tell where a photo was taken."""
     file = io.BytesIO()
     Image.frombytes(image.mode, image.size, image.tobytes()).save(file, format, quality=80)
     return file.getvalue()
 
 
 def data_url(content: bytes, kind: str = "jpeg") -> str:
-    """For an `img` tag."""
+    """Embed an image file in a `data:` URL, for an `img` tag."""
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
 
 
 def thumbnail(
     file: Path, window: tuple[int, int, int, int] | None = None, size: Size = THUMBNAIL
 ) -> bytes | None:
-    """A small JPEG of the picture or of a part of it, or nothing where it cannot be read."""
+    """Make a small JPEG of a picture or of a part of it, or `None` if it cannot be read."""
     try:
         image = read_picture(file).image.crop(window) if window else read_picture(file, size).image
     except MultiboxError:
@@ -72,7 +72,7 @@ def marks(
     kinds: Iterable[str],
     colours: Iterable[int] = (),
 ) -> list[Mark]:
-    """Boxes in the pixels of a picture of `size`. `colours` are class ids, if they are wanted."""
+    """Lay out boxes, in pixels, over a picture of `size`. `colours` are optional class ids."""
     tints, result = iter(colours), []
     for box, label, kind in zip(
         (100 * xyxy / corner_scale(size)).clip(0, 100), labels, kinds, strict=False

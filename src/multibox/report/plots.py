@@ -16,11 +16,11 @@ COLOURS = ("#2563eb", "#ea580c", "#059669")
 MAX_POINTS, MIN_POINTS = 4000, 200
 """Where there are too many objects to plot, the smallest are still all there."""
 MIN_OBJECT_SIDE = 0.125
-"""In pixels. Anything thinner is plotted at this size."""
+"""An object that is thinner than this, in pixels, is plotted at this size."""
 
 
 def new_axes(count: int = 1) -> list[Axes]:
-    """Side by side, on a figure of their own."""
+    """Make a new figure with so many axes side by side."""
     figure = Figure(figsize=(4.8 * count, 3.6), layout="constrained")
     panels = list(figure.subplots(1, count, squeeze=False)[0])
     for axes in panels:
@@ -31,7 +31,7 @@ def new_axes(count: int = 1) -> list[Axes]:
 
 
 def rendered(axes: Axes, format: str) -> bytes:
-    """The whole figure that the axes are on."""
+    """Encode the whole figure that the axes are on."""
     file = io.BytesIO()
     figure = axes.get_figure(root=True)
     assert figure is not None
@@ -40,7 +40,7 @@ def rendered(axes: Axes, format: str) -> bytes:
 
 
 def threshold_chart(curves: Sequence[Curve], best: float | None) -> bytes:
-    """Mean precision, recall and F1 against the score threshold, as SVG."""
+    """Plot mean precision, recall and F1 against the score threshold, as SVG."""
     [axes], thresholds = new_axes(), np.arange(1, 100) / 100
     totals = sum((np.stack(curve.at(thresholds)) for curve in curves), np.zeros((3, 99)))
     # A class that has no boxes left has no precision, rather than a precision of 0.
@@ -57,7 +57,7 @@ def threshold_chart(curves: Sequence[Curve], best: float | None) -> bytes:
 
 
 def size_chart(objects: Floats, default_boxes: Floats, tiny: float) -> bytes:
-    """Widths and heights `[N, 2]` of objects and of default boxes, as SVG."""
+    """Plot the `[N, 2]` widths and heights of objects and of default boxes, as SVG."""
     [axes] = new_axes()
     by_size = objects[objects.min(axis=1).argsort()]
     smallest, rest = by_size[:MIN_POINTS], by_size[MIN_POINTS:]

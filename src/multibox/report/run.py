@@ -34,7 +34,7 @@ def write_run_report(
     steps: Sequence[Step],
     evaluation: dict[str, Any],
 ) -> None:
-    """`evaluation` is the `evaluation_content` of the `best` model."""
+    """Write a run's `report.html`. `evaluation` is the `evaluation_content` of its best model."""
     best_epoch = (best.training or state.record).epochs
     write_page(
         run / "report.html",
@@ -55,7 +55,7 @@ def write_run_report(
 
 
 def save_curves(log: Sequence[LogRow], path: Path) -> None:
-    """Losses, validation scores and the learning rate, by epoch."""
+    """Plot the losses, the validation scores and the learning rate by epoch, in a PNG file."""
     losses, scores, rates = new_axes(3)
     _plot_losses(losses, log)
     _plot(scores, log, "Validation", SCORES).set_ylim(0, 1)
@@ -64,7 +64,7 @@ def save_curves(log: Sequence[LogRow], path: Path) -> None:
 
 
 def save_samples(examples: Sequence["Example"], classes: Sequence[str], path: Path) -> None:
-    """What the network is shown, with the boxes that it is taught."""
+    """Save a sheet of the augmented images that the network is shown, with their boxes."""
     height, width = examples[0].pixels.shape[:2]
     rows = math.ceil(len(examples) / COLUMNS)
     sheet = Image.new("RGB", (COLUMNS * (width + GAP) + GAP, rows * (height + GAP) + GAP), "white")
@@ -106,7 +106,7 @@ def _loss_chart(log: Sequence[LogRow]) -> bytes:
 
 
 def _validation_chart(log: Sequence[LogRow], best_epoch: float) -> bytes:
-    """As SVG, over the range that the scores take."""
+    """Plot the validation scores as SVG, over the range that they take."""
     [axes] = new_axes()
     axes.axvline(best_epoch, color="grey", linestyle=":", label="best model")
     _plot(axes, log, "Validation", SCORES)

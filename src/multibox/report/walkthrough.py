@@ -35,7 +35,7 @@ CLASSES_NAMED = 3
 
 @dataclass(frozen=True)
 class Forward:
-    """The way from pixels to detections. Boxes are fractions of the picture.
+    """The tensors of one forward pass and its NMS. Boxes are fractions of the picture.
 
     Attributes:
         layers: each of the backbone's stages, with the shape of its output.
@@ -85,7 +85,7 @@ class TrainingStep:
 
 @torch.no_grad()
 def busiest_branch(model: Model, picture: Pixels) -> Model:
-    """The branch with the highest score in this picture, named so. A page follows one detector."""
+    """Return the branch with the highest score in this picture, since a page follows only one."""
     if not model.manifest.spec.branches:
         return model
 
@@ -104,7 +104,7 @@ def busiest_branch(model: Model, picture: Pixels) -> Model:
 
 @torch.no_grad()
 def run_forward(network: SSD, pixels: Pixels) -> Forward:
-    """`pixels` are at the network's input size."""
+    """Run the network and NMS on pixels of its input size, and keep each step's tensors."""
     spec, priors = network.spec, network.priors()
     layers: list[tuple[str, tuple[int, ...]]] = []
 
@@ -138,7 +138,7 @@ def run_forward(network: SSD, pixels: Pixels) -> Forward:
 
 
 def _columns(predictions: Predictions, scores: Tensor, spec: ModelSpec) -> dict[str, Tensor]:
-    """Each box's offsets, likeliest classes with their logits, and best reported score.
+    """Gather each box's offsets, likeliest classes with their logits, and best score.
 
     A softmax also has the background's logit, and the log of the sum that it divides by.
     """
@@ -157,7 +157,7 @@ def _columns(predictions: Predictions, scores: Tensor, spec: ModelSpec) -> dict[
 
 @torch.no_grad()
 def run_training_step(model: Model, predictions: Predictions, sample: Sample) -> TrainingStep:
-    """The sample's class ids must be the model's."""
+    """Match boxes and compute the loss as in training. The class ids must be the model's."""
     spec, priors, record = model.manifest.spec, model.network.priors(), model.manifest.training
     recipe = msgspec.convert(record.recipe, Recipe) if record and record.recipe else None
     stated = record and OBJECTIVES.get(record.recipe.get("objective", ""))
@@ -193,7 +193,7 @@ def _best_first(rows: Tensor) -> Tensor:
 
 
 def _stages(backbone: nn.Module) -> list[tuple[str, nn.Module]]:
-    """The backbone's children, with timm's list of blocks opened, less activations and norms."""
+    """List the backbone's layers and timm's blocks, without activations and norms."""
     stages = []
     for name, child in backbone.named_children():
         if name == "blocks":

@@ -35,7 +35,7 @@ class Checked(Check):
     suspects: list[Suspect] | None = None
 
     def to_json(self) -> dict[str, Any]:
-        """What `multibox check --json` prints."""
+        """Return what `multibox check --json` prints."""
         if self.suspects is None:
             return super().to_json()
         return super().to_json() | {"suspects": [each.to_json() for each in self.suspects]}
@@ -107,7 +107,7 @@ def _opened(model: "Detector | StrPath", warnings: list[str]) -> tuple[Manifest,
 def _suspects(
     loaded: Dataset, usable: Dataset, detector: "Detector", warnings: list[str]
 ) -> list[Suspect] | None:
-    """Among the usable pictures, under the splits that their files give them."""
+    """Find suspects among the usable pictures, under the splits that their files give them."""
     from multibox.workflows.suspects import find_suspects
 
     if unknown := missing_classes(loaded.classes, detector.classes):

@@ -37,7 +37,7 @@ def evaluate(
     out: StrPath | None = None,
     images: StrPath | None = None,
 ) -> Scores:
-    """VOC and COCO scores. Classes are joined by name.
+    """Score a model or saved detections by the VOC and COCO rules. Classes join by name.
 
     Args:
         data: a data set, or its folder or label file.
@@ -82,7 +82,7 @@ def compare(
     out: StrPath | None = None,
     images: StrPath | None = None,
 ) -> Comparison:
-    """Each model's scores and speed, and how far it differs from the first beyond chance.
+    """Score and time several models, and test whether each differs from the first.
 
     `models`, or else `detections`, is a list of two or more. The arguments are otherwise those of
     `evaluate`.

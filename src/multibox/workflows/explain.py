@@ -28,7 +28,7 @@ def explain(
     out: StrPath | None = None,
     labels: Dataset | StrPath | None = None,
 ) -> Path:
-    """Write the page, and return its path.
+    """Write a page that follows one picture through the method, and return its path.
 
     Args:
         image: the default is the sample photo.
@@ -71,7 +71,7 @@ def _page_path(out: Path, picture: Path) -> Path:
 def _labelled(
     file: Path, size: Size, dataset: Dataset, classes: tuple[str, ...]
 ) -> tuple[Sample, Counter[str]]:
-    """The picture's sample with the model's class ids, and its labels of other classes."""
+    """Return the picture's sample with the model's class ids, and counts of the other classes."""
     by_path = {sample.image.resolve(): sample for sample in dataset.samples}
     matches = PictureIndex(by_path).best([str(file.resolve())], Path())
     # A namesake of another size is another picture.

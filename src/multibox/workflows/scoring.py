@@ -35,7 +35,7 @@ from multibox.training.run.folder import FILE_NAME, RunData
 
 
 class Scored(NamedTuple):
-    """What `score_all` gives.
+    """The data that was scored, and each model's scores and detections.
 
     Attributes:
         dataset: only the classes and the split that were scored.
@@ -113,7 +113,7 @@ def require_known_classes(detector: Detector, classes: Sequence[str]) -> None:
 def detect_all(
     detector: Detector, samples: Sequence[Sample], classes: Sequence[str]
 ) -> list[Detections]:
-    """Every detection down to the model's least score, whatever the detector's threshold."""
+    """Detect in each sample down to the model's minimum score, whatever the threshold."""
     scoring = detector.for_scoring(max(len(sample.xyxy) for sample in samples))
     each = track(scoring.map(sample.image for sample in samples), "Scoring", len(samples))
     return [in_classes(detections, classes) for detections in each]
@@ -122,7 +122,7 @@ def detect_all(
 def _unseen_split(
     dataset: Dataset, split: str | None, models: Sequence[Detector], warnings: list[str]
 ) -> tuple[Dataset, str]:
-    """The split to score, with only those pictures in it that all the models held back."""
+    """Choose the split to score, and keep in it only the pictures that all models held back."""
     role = split and role_of(split)
     choices = []
     for model in models:
@@ -165,7 +165,7 @@ def _unseen_split(
 
 
 def _trained_on(dataset: Dataset, model: Detector) -> bool:
-    """Whether the model's record names this data set, or a part of it."""
+    """Return whether the model's record names this data set, or a part of it."""
     record = model.manifest.training
     parts = dataset.parts or (dataset,)
     return record is not None and any(f"+{part.name}+" in f"+{record.data}+" for part in parts)
@@ -174,7 +174,7 @@ def _trained_on(dataset: Dataset, model: Detector) -> bool:
 def _with_holdout(
     dataset: Dataset, role: str | None, model: Detector, warnings: list[str]
 ) -> Dataset:
-    """Where training held pictures back, they serve as `val`, and `train` is without them."""
+    """Move the pictures that the model's training held back from `train` to `val`."""
     record, path = model.manifest.training, Path(model.name)
     if not (record and record.held_back):
         return dataset
@@ -210,7 +210,7 @@ def _with_holdout(
 def _checked(
     dataset: Dataset, split: str, models: Sequence[Detector], warnings: list[str]
 ) -> Dataset:
-    """Without the pictures that models cannot read. Copies of training pictures are reported."""
+    """Drop the pictures that models cannot read, and report copies of training pictures."""
     samples = dataset.splits[split]
     sizes = {sample.size for sample in samples}
     train = [] if split == "train" else dataset.splits.get("train", [])
@@ -252,7 +252,7 @@ def _checked(
 def _seen_by_all(
     samples: Sequence[Sample], results: Sequence[Results], warnings: list[str]
 ) -> list[Sample]:
-    """The pictures that every file covers. The others would count as missed, though unseen."""
+    """Keep the pictures that every file covers. The others would count as missed."""
     for each in results:
         if absent := [sample.name for sample in samples if sample not in each.found]:
             warnings.append(
@@ -266,7 +266,7 @@ def _seen_by_all(
 
 
 def _doubts(scores: Scores, results: Results, *, is_file: bool) -> list[str]:
-    """Warnings about the figures of one model or file."""
+    """List the warnings about the figures of one model or file."""
     doubts = []
     if scores.cut_at is not None:
         doubts.append(

@@ -29,7 +29,7 @@ HEADER = (
 
 
 def find_suspects(dataset: Dataset, detector: Detector) -> list[Suspect]:
-    """In every split, the worst first. Every picture must be readable."""
+    """Find the suspect labels of all splits, worst first. Every picture must be readable."""
     classes = dataset.classes
     detector = detector.for_scoring(max(len(sample.xyxy) for sample in dataset.samples))
     known = class_ids_in(classes, detector.classes) >= 0
@@ -65,14 +65,14 @@ def find_suspects(dataset: Dataset, detector: Detector) -> list[Suspect]:
 
 
 def _calibrations(spec: ModelSpec, classes: Sequence[str]) -> dict[int, Calibration]:
-    """By the data's class id, for those classes whose scores the model calibrates."""
+    """Return the model's calibration of each class that has one, by the data's class id."""
     own = [branch.calibration for branch in spec.branches or (spec,) for _ in branch.classes]
     ids = class_ids_in(classes, spec.classes).tolist()
     return {i: calibration for i, at in enumerate(ids) if at >= 0 and (calibration := own[at])}
 
 
 def _close_up(detector: Detector, pixels: Pixels, box: Floats) -> Detections:
-    """A second look at one object, enlarged and mirrored, so that chance mistakes do not repeat."""
+    """Detect again around one object, enlarged and mirrored, so chance mistakes do not repeat."""
     size = pixels.shape[1], pixels.shape[0]
     left, top, right, bottom = window_around(box, size, MIN_CLOSE_UP).tolist()
     view = pixels[top:bottom, left:right, :]
@@ -84,13 +84,13 @@ def _close_up(detector: Detector, pixels: Pixels, box: Floats) -> Detections:
 
 
 def _was_taught_mirrored(detector: Detector) -> bool:
-    """If not, left and right may tell its classes apart, as for letters and arrows."""
+    """Return whether training flipped images. If not, left and right may tell classes apart."""
     record = detector.manifest.training
     return bool(record and record.recipe.get("augmentation", {}).get("mirror"))
 
 
 def write_suspects(path: Path, suspects: Sequence[Suspect]) -> None:
-    """As CSV, in the order given."""
+    """Write the suspects to a CSV file, in the order given."""
     text = io.StringIO()
     table = csv.writer(text)
     table.writerow(HEADER)

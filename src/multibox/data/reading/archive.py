@@ -23,7 +23,7 @@ GROWTH_ALLOWANCE = 1 << 28
 
 
 def unpacked(path: Path) -> Path:
-    """The folder that holds a zip's files. Any other path comes back as it is.
+    """Unpack a zip into the cache, and return its folder. Any other path comes back as it is.
 
     Each zip has one folder, named after its path. Files that have changed in the zip are replaced,
     and any that were deleted from the folder are unpacked again.
@@ -88,7 +88,7 @@ def _is_folder(entry: ZipInfo) -> bool:
 
 
 def _check_limits(path: Path, entries: Sequence[ZipInfo]) -> None:
-    """Stated sizes can be trusted, since `zipfile` gives no more bytes than an entry states."""
+    """Refuse a zip past the limits. `zipfile` yields no more bytes than an entry states."""
     size = sum(entry.file_size for entry in entries)
     limit = min(MAX_BYTES, max(GROWTH_ALLOWANCE, MAX_GROWTH * path.stat().st_size))
     if len(entries) > MAX_ENTRIES:
@@ -105,7 +105,7 @@ def _check_limits(path: Path, entries: Sequence[ZipInfo]) -> None:
 
 
 def _place(path: Path, entry: ZipInfo) -> Path:
-    """An entry's relative path. Windows PowerShell writes backslashes."""
+    """Return an entry's relative path. Windows PowerShell writes it with backslashes."""
     place = Path(entry.filename.replace("\\", "/"))
     if not place.parts or any(p == ".." or Path(p).anchor for p in place.parts):
         raise MultiboxError(
@@ -118,7 +118,7 @@ def _place(path: Path, entry: ZipInfo) -> Path:
 def _extract(
     path: Path, archive: ZipFile, entries: Sequence[tuple[ZipInfo, Path]], home: Path
 ) -> None:
-    """Each file appears whole or not at all, so an interrupted or a parallel run does no harm.
+    """Unpack each file whole or not at all, so an interrupted or parallel run does no harm.
 
     Only plain files are made: a link in the zip becomes a file that holds its target's name.
     """

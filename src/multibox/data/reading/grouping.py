@@ -19,7 +19,7 @@ LEAK = "also in the training split: a leak"
 def group(
     parts: Iterable[Labels], samples: Mapping[Record, Sample], root: Path, problems: list[Problem]
 ) -> tuple[dict[str, list[Sample]], list[str]]:
-    """Samples by role, each named by its path within its split, and notes on the roles."""
+    """Return the samples by role, each named by its path in its split, and notes on the roles."""
     named: dict[str, list[Sample]] = {}
     for labels in parts:
         own = {record: samples[record] for record in labels.records if record in samples}
@@ -37,7 +37,7 @@ def group(
 def listed_pictures(
     labels: Labels, pictures: Iterable[Path], problems: list[Problem]
 ) -> Iterator[tuple[str, Path]]:
-    """The split and the picture of each line in the labels' split lists."""
+    """Yield the split and the picture of each line in the labels' split lists."""
     index = PictureIndex(pictures if labels.split_lists else ())
     for file, split in labels.split_lists:
         for line, text in enumerate(read_text(file).splitlines(), 1):

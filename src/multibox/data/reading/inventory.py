@@ -19,7 +19,7 @@ from multibox.media.images import PICTURE_SUFFIXES
 UNREADABLE_FOLDER = "folder that cannot be read, left out"
 FIRST_LOOK = 1 << 14
 SECOND_LOOK = 1 << 24
-"""In bytes. JSON and YAML keys come in any order, so those files get a second, longer look."""
+"""How many bytes are searched for a signature. JSON and YAML, with keys in any order, get more."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,7 +56,7 @@ class Inventory:
     """
 
     def __init__(self, root: Path, images: Path | None, formats: Mapping[str, Format]) -> None:
-        """A `root` that is a file makes an inventory of that file alone."""
+        """List the files under `root`. If `root` is a file, it is the only one."""
         files, root = ([root], root.parent) if root.is_file() else (self._walk(root), root)
         self.root, self.images, self._formats = root, images, formats
         self.used: set[Path] = set()
@@ -86,7 +86,7 @@ class Inventory:
 
     @cached_property
     def pictures(self) -> list[Path]:
-        """Those that were found so far, or else those in a folder next to `root`."""
+        """The pictures that were found so far, or else those in a folder next to `root`."""
         if self._pictures or self.images:
             return self._pictures
         beside = sorted(Path(os.path.normpath(self.root / "..")).iterdir())
@@ -120,7 +120,7 @@ class Inventory:
             vars(self).pop(stale, None)
 
     def format_of(self, file: Path) -> str | None:
-        """The name of the first format in the table whose signature the file holds."""
+        """Return the name of the first format in the table whose signature the file holds."""
         if file not in self._recognised:
             self._recognised[file] = self._recognise(file)
         return self._recognised[file]
@@ -138,7 +138,7 @@ class Inventory:
         return None
 
     def label_files(self, name: str) -> list[Path]:
-        """A format's files.
+        """List the files of a format.
 
         Where each picture has a file, empty and damaged ones show no signature. They count if they
         are named after a picture or lie among the others, so that they are read and not passed by.
@@ -162,7 +162,7 @@ class Inventory:
         return list(filter(belongs, candidates))
 
     def unrecognised(self, *suffixes: str) -> list[Path]:
-        """The files with these suffixes that are of no format, and that nothing has used yet."""
+        """List the files with these suffixes that are of no format and are not yet used."""
         candidates = (f for f in self.others if suffix_of(f) in suffixes and f not in self.used)
         return [file for file in candidates if not self.format_of(file) and file.is_file()]
 
@@ -174,7 +174,7 @@ class Inventory:
             self.notes.append(f"not read ({what}): {files[0]}{more}")
 
     def take_split_lists(self) -> list[tuple[Path, str]]:
-        """The text files that are named after a split and list something, each with that name."""
+        """Mark as used, and return with their splits, the text files that list a split."""
         found = [
             entry for entry in split_lists(self.unrecognised(".txt")) if not is_blank(entry[0])
         ]
@@ -185,18 +185,18 @@ class Inventory:
 
 
 def suffix_of(file: Path) -> str:
-    """In lower case."""
+    """Return a file's suffix in lower case."""
     _, dot, ending = file.name.rpartition(".")
     return f".{ending.lower()}" if dot else ""
 
 
 def is_blank(file: Path) -> bool:
-    """Whether the file holds nothing but white space."""
+    """Return whether the file holds nothing but white space."""
     return os.path.isfile(file) and not read_start(file, FIRST_LOOK).strip()
 
 
 def lying_under(folders: Sequence[Path], files: Iterable[Path]) -> list[list[Path]]:
-    """For each folder, those of the files that lie in it at any depth, in their own order."""
+    """List for each folder the files that lie in it at any depth, in their given order."""
     found: dict[str, list[Path]] = {os.path.abspath(folder): [] for folder in folders}
 
     @cache
@@ -219,7 +219,7 @@ def _pictures_and_others(files: Iterable[Path]) -> tuple[list[Path], list[Path]]
 
 
 def _distinct(files: Iterable[Path], resolve: Callable[[str], str]) -> list[Path]:
-    """The first of each set of paths whose folders resolve to the same place."""
+    """Drop each path whose folder resolves to that of an earlier file of the same name."""
     place = cache(resolve)
     first: dict[tuple[str, str], Path] = {}
     for file in files:

@@ -86,7 +86,7 @@ class Record:
 
 @dataclass
 class Labels:
-    """All that a reader found.
+    """Everything that the reader of one format found.
 
     Attributes:
         classes: the names that the files declare, in their order.
@@ -141,7 +141,7 @@ class Labels:
 
 
 def number(text: str | None, file: Path, line: int | None, blank: float = math.nan) -> float:
-    """A number with a decimal point or comma."""
+    """Parse a number with a decimal point or comma. An empty cell gives `blank`."""
     if text is None or not text.strip():
         return blank
     try:
@@ -151,12 +151,12 @@ def number(text: str | None, file: Path, line: int | None, blank: float = math.n
 
 
 def flag(value: object) -> bool:
-    """Yes or no, as files spell it."""
+    """Parse yes or no, in the ways that files spell them."""
     return bool(value) and str(value).strip().lower() in {"1", "1.0", "1,0", "true", "yes"}
 
 
 def class_name(value: object) -> str:
-    """A JSON value as a class name. `null` is no name, and `3.0` is the same as `3`."""
+    """Convert a JSON value to a class name. `null` is no name, and `3.0` is the same as `3`."""
     if isinstance(value, list | dict):
         raise TypeError(f"a class must be a name or a number, not {str(value)[:40]}")
     if isinstance(value, float) and value.is_integer():
@@ -165,7 +165,7 @@ def class_name(value: object) -> str:
 
 
 def score_of(value: object) -> float:
-    """A stated score as a number. Anything else is NaN, since labels may have words there."""
+    """Parse a stated score. Anything but a number is NaN, since labels may have words there."""
     try:
         return float(str(value).replace(",", ".")) if value is not None else math.nan
     except ValueError:
@@ -173,7 +173,7 @@ def score_of(value: object) -> float:
 
 
 def enclose(points: Sequence[float]) -> Corners:
-    """The box around the points x, y, x, y and so on."""
+    """Return the box around the points x, y, x, y and so on."""
     if len(points) < 2 or any(map(math.isnan, points)):
         return NOWHERE
     xs, ys = points[::2], points[1::2]
@@ -181,17 +181,17 @@ def enclose(points: Sequence[float]) -> Corners:
 
 
 def around(x: float, y: float, width: float, height: float) -> Corners:
-    """The box with this centre and size."""
+    """Return the box with this centre and size."""
     return x - width / 2, y - height / 2, x + width / 2, y + height / 2
 
 
 def from_corner(x: float, y: float, width: float, height: float) -> Corners:
-    """The box with this top left corner and size."""
+    """Return the box with this top left corner and size."""
     return x, y, x + width, y + height
 
 
 def rotated(corners: Corners, radians: float) -> Corners:
-    """The box around one that is turned about its centre."""
+    """Return the upright box around one that is turned about its centre."""
     if not radians:
         return corners
     x0, y0, x1, y1 = corners
@@ -200,18 +200,18 @@ def rotated(corners: Corners, radians: float) -> Corners:
 
 
 def ellipse(x: float, y: float, a: float, b: float, radians: float = 0) -> Corners:
-    """The box around an ellipse with this centre and these radii."""
+    """Return the box around an ellipse with this centre and these radii."""
     cos, sin = math.cos(radians), math.sin(radians)
     return around(x, y, 2 * math.hypot(a * cos, b * sin), 2 * math.hypot(a * sin, b * cos))
 
 
 def floats(values: Iterable[Any]) -> list[float]:
-    """JSON values as numbers, where `null` is a missing one."""
+    """Convert JSON values to numbers, and `null` to NaN."""
     return [math.nan if value is None else float(value) for value in values]
 
 
 def from_bbox(bbox: Any) -> Corners:
-    """A JSON `bbox`, which is x, y, width and height: as a list, as text, or by name.
+    """Parse a JSON `bbox`, which is x, y, width and height: as a list, as text, or by name.
 
     Raises:
         ValueError: it is anything else. The message shows it.
@@ -239,7 +239,7 @@ class Shape(NamedTuple):
 
 
 def join_groups(shapes: Iterable[Shape]) -> list[Box]:
-    """One box for the shapes of one class in one group, which are pieces of a part-hidden object.
+    """Join the shapes of one class in one group, the pieces of a part-hidden object, in a box.
 
     Several rectangles in a group stay apart, since each is already the box of a whole object.
     """

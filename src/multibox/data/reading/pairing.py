@@ -36,36 +36,36 @@ class _Entry(NamedTuple):
 
 
 def stem_of(name: str) -> str:
-    """A file name without a picture's suffix. Any other dot is part of the name."""
+    """Strip a picture's suffix from a file name. Any other dot is part of the name."""
     stem, _, ending = name.rpartition(".")
     return stem if stem and f".{ending.lower()}" in PICTURE_SUFFIXES else name
 
 
 def fold(name: str) -> str:
-    """The same text for names that differ only in case, or in how accents are composed."""
+    """Normalise a name, so that case and the way accents are composed make no difference."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def _as_uploaded(name: str) -> str:
-    """Web tools turn spaces into underscores and drop most punctuation."""
+    """Rename as web tools do, which turn spaces into underscores and drop most punctuation."""
     return re.sub(r"[^-\w.]", "", fold(name).replace(" ", "_"))
 
 
 @lru_cache(maxsize=4096)
 def _words(folder: str) -> tuple[str, ...]:
-    """A path's folder names, with all spellings of one split made the same."""
+    """Split a path into folder names, with all spellings of one split made the same."""
     return tuple(role_of(part) or part.casefold() for part in folder.replace("\\", "/").split("/"))
 
 
 @lru_cache(maxsize=4096)
 def _context(home: str, stated: str, split: str) -> frozenset[str]:
-    """The folder names that speak for a picture, given a label's own folder and what it states."""
+    """Collect the folder names that point to a label's picture: its own, and those it states."""
     return frozenset({*_words(home), *_words(stated), *_words(split)} - PICTURE_FOLDERS)
 
 
 @lru_cache(maxsize=4096)
 def _nearness(folder: str, home: str, stated: str, split: str) -> tuple[int, int, bool, int]:
-    """How well a picture's folder suits a label in `home` that states a folder and a split.
+    """Rate how well a picture's folder suits a label in `home` that states a folder and split.
 
     That is the names they share, the length of their common ending, whether it is a usual place
     for pictures, and how shallow it is.
@@ -94,7 +94,7 @@ class PictureIndex:
             self._by_stem.setdefault(key(stem), []).append(_Entry(folder, name, stem, picture))
 
     def best(self, names: Sequence[str], near: Path, split: str | None = None) -> list[Match]:
-        """The pictures that fit best: none, one, or several that cannot be told apart.
+        """Return the pictures that fit best: none, one, or several that fit equally well.
 
         Args:
             names: paths or stems as a label gives them, the most trusted first.
@@ -120,7 +120,7 @@ class PictureIndex:
         return []
 
     def _namesakes(self, key: str, where: tuple[str, str, str]) -> Sequence[_Entry]:
-        """The pictures with this stem, less any that cannot be the nearest.
+        """Return the pictures with this stem, less any that cannot be the nearest.
 
         Frames of a thousand videos may all be `1.jpg`. Those whose folders share every name with
         the label that any of them shares must win, and they are found through the rarest name.
@@ -171,7 +171,7 @@ def pair(labels: Labels, pictures: Sequence[Path]) -> list[Problem]:
 
 
 def _names(record: Record) -> Sequence[str]:
-    """`x.webp.txt` labels `x.webp.jpg` if there is one, and only otherwise `x.webp`."""
+    """List the names to try. `x.webp.txt` labels `x.webp.jpg` if there is one, else `x.webp`."""
     first = record.names[0]
     if record.file.name.startswith(f"{first}.") and stem_of(first) != first:
         return [f"{first}.jpg", *record.names]

@@ -23,11 +23,11 @@ NOT_CLASSES = frozenset({"", "background", "_background_", "__background__", "__
 SLIGHTLY_OUTSIDE = 0.02
 """A box that overhangs by less than this share of the picture is clipped without a report."""
 DEEP_PICTURES_TRIED = 32
-"""Each must be decoded, and one camera's pictures are all alike."""
+"""Only so many 16-bit pictures are decoded, since one camera's pictures are all alike."""
 
 
 def merge_classes(labels: Labels) -> tuple[list[str], dict[str, int]]:
-    """The classes, and the index that each spelling means, which is -1 for no class."""
+    """Return the classes, and the index that each spelling means, which is -1 for no class."""
     uses = Counter([box.name for record in labels.records for box in record.boxes])
     # Of the spellings that no list declares, the most used comes first and so names the class.
     undeclared = sorted(
@@ -50,7 +50,7 @@ def merge_classes(labels: Labels) -> tuple[list[str], dict[str, int]]:
 
 
 def _respellings(records: Sequence[Record], respelled: Mapping[str, str]) -> Iterator[Problem]:
-    """One for each file that uses such a spelling, at its first use there."""
+    """Report each file that uses another spelling of a class, at its first use there."""
     lines: dict[str, dict[Path, int | None]] = {spelling: {} for spelling in respelled}
     for record in records:
         for box in record.boxes:
@@ -65,7 +65,7 @@ def _respellings(records: Sequence[Record], respelled: Mapping[str, str]) -> Ite
 
 
 def measure(records: Sequence[Record], problems: list[Problem]) -> Iterator[tuple[Record, Header]]:
-    """The records whose picture opens and agrees with its stated size, each with its header."""
+    """Yield each record whose picture opens and agrees with its stated size, with its header."""
     for record in records:
         stated = record.stated_size
         if record.picture is None:
@@ -94,19 +94,19 @@ def measure(records: Sequence[Record], problems: list[Problem]) -> Iterator[tupl
 
 
 def _on_stored_pixels(stated: Size, header: Header) -> bool:
-    """Whether the stated size is the picture's before its EXIF turn."""
+    """Return whether the stated size is the picture's before its EXIF rotation."""
     return header.orientation > 4 and stated != header.size and stated == header.size[::-1]
 
 
 def _fits_only_upright(record: Record, size: Size) -> bool:
-    """Tools that run in a browser show the upright picture, and may still state the stored size."""
+    """Detect upright boxes beside a stored size, as tools that run in a browser write them."""
     right = max((box.corners[2] for box in record.boxes), default=0) / 1.02
     bottom = max((box.corners[3] for box in record.boxes), default=0) / 1.02
     return right <= size[0] and bottom <= size[1] and (right > size[1] or bottom > size[0])
 
 
 def report_deep(headers: Mapping[Record, Header]) -> list[Problem]:
-    """What the decoder finds odd in 16-bit pictures, such as a thermal camera's narrow range."""
+    """Report what is odd in 16-bit pictures, such as a thermal camera's narrow range."""
     deep = [r.picture for r, header in headers.items() if header.deep and r.picture]
     problems: list[Problem] = []
     for picture in deep[:: math.ceil(len(deep) / DEEP_PICTURES_TRIED) or 1]:
@@ -121,7 +121,7 @@ def report_deep(headers: Mapping[Record, Header]) -> list[Problem]:
 def build_samples(
     headers: Mapping[Record, Header], class_index: dict[str, int], problems: list[Problem]
 ) -> dict[Record, Sample]:
-    """A sample for each record. All boxes are mended together, in arrays."""
+    """Make a sample of each record. All boxes are mended together, in arrays."""
     measured = list(headers.items())
     boxes = [box for record, _ in measured for box in record.boxes]
     counts = [len(record.boxes) for record, _ in measured]
@@ -196,13 +196,13 @@ def build_samples(
 
 
 def _without_box(record: Record) -> list[str]:
-    """The classes of objects with no box. A point beside a box of its class is part of that."""
+    """List the classes of objects with no box. A point beside a box of its class is not one."""
     marked = set(record.marked) - {box.name for box in record.boxes}
     return [name for name in (*record.boxless, *marked) if name.strip()]
 
 
 def _repeats(rows: Floats) -> Bools:
-    """Which rows equal an earlier one. Sorting by one mixed number is far quicker than by all."""
+    """Mark the rows that equal an earlier one. Sorting by a hash beats sorting by all columns."""
     mixed = (rows * np.pi ** np.arange(rows.shape[1])).sum(axis=1)
     order, repeats = mixed.argsort(kind="stable"), np.zeros(len(rows), bool)
     ties = np.flatnonzero(np.diff(mixed[order]) == 0)
@@ -212,7 +212,7 @@ def _repeats(rows: Floats) -> Bools:
 
 
 def _refuse_misread(xyxy: Floats, reversed_: Bools, first: Sequence[Record]) -> None:
-    """One odd box is a slip. When most are odd, the numbers mean something else."""
+    """Refuse boxes if most are odd, since the numbers must then mean something else."""
     if reversed_.sum() > max(len(xyxy) / 2, 1):
         raise MultiboxError(
             f"{first[0].file}: {reversed_.sum():,} of {len(xyxy):,} boxes end before they start. "
@@ -226,7 +226,7 @@ def _refuse_misread(xyxy: Floats, reversed_: Bools, first: Sequence[Record]) -> 
 
 
 def _refuse_corners(xyxy: Floats, limits: Floats, overhangs: Bools, file: Path) -> None:
-    """Refuses assumed widths and heights that often overhang, where as corners all would fit."""
+    """Refuse assumed widths and heights that often overhang, where as corners all would fit."""
     last_two = xyxy[:, 2:] - xyxy[:, :2]
     fit = (last_two > xyxy[:, :2]) & (last_two <= limits[:, 2:] + 1)
     if len(xyxy) > 1 and fit.all() and overhangs.mean() >= 0.1:
@@ -245,7 +245,7 @@ def _onto_picture(xyxy: Floats, record: Record, header: Header) -> Floats:
 
 
 def _path(record: Record) -> Path:
-    """Where the picture is or, if it is missing, where its name points."""
+    """Return the picture's path or, if it is missing, where its name points."""
     return record.picture or record.file.parent / record.names[0].replace("\\", "/").lstrip("/")
 
 

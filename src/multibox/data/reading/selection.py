@@ -26,7 +26,7 @@ _PROSE = re.compile(r"(readme|licen[sc]e|notes|requirements)\b", re.IGNORECASE)
 
 
 def means_whole_folder(source: Path) -> bool:
-    """Whether the user asks for all that a folder holds, and not for one file's labels."""
+    """Return whether the user asks for all that a folder holds, and not for one file's labels."""
     return (
         source.is_dir() or source.name == "datapackage.json" or suffix_of(source) in DARKNET_ENTRIES
     )
@@ -35,7 +35,7 @@ def means_whole_folder(source: Path) -> bool:
 def read_labels(
     source: Path, inventory: Inventory, format: str | None, keep_errors: bool
 ) -> tuple[dict[str, Labels], list[Problem]]:
-    """Paired labels by the name of their format, and reports on labels that were not read.
+    """Return paired labels by the name of their format, and reports on those left unread.
 
     Formats that label different pictures are all read. Two that label the same picture are an
     error, unless one of them gives way. With `keep_errors`, what cannot be read stays in each
@@ -86,7 +86,7 @@ def read_labels(
 
 
 def read_predictions(source: Path) -> Labels:
-    """Another tool's detections, from a file or a folder in a label format, with their scores.
+    """Read another tool's scored detections, from a file or a folder in a label format.
 
     The records are neither paired with pictures nor repaired.
     """
@@ -104,14 +104,14 @@ def read_predictions(source: Path) -> Labels:
 
 
 def _not_read(file: Path, format: str | None) -> Problem:
-    """The report on a file that may hold labels, and that no reader took."""
+    """Make the report on a file that may hold labels, and that no reader took."""
     if format is None:
         return Problem(file, "in no known label format, not read")
     return Problem(file, f"{FORMATS[format].title} labels, not read", FORMATS[format].advice)
 
 
 def _find(source: Path, inventory: Inventory, format: str | None) -> dict[str, list[Path]]:
-    """The files of each format, of which at least one can be read."""
+    """Return the files of each format, and raise unless at least one format can be read."""
     wanted = format.split("+") if format else list(FORMATS)
     if format is not None and not set(wanted) <= set(READABLE):
         raise MultiboxError(f"unknown format {format!r}. Choose from: {', '.join(READABLE)}.")
@@ -244,7 +244,7 @@ def report_leftovers(labels: Labels, inventory: Inventory, whole: bool) -> None:
 def _unread_files(
     labels: Labels, inventory: Inventory, unlabelled: Sequence[Path], whole: bool
 ) -> Iterator[Problem]:
-    """Unused files that are named after an unlabelled picture, or look like the label files."""
+    """Report unused files that are named after an unlabelled picture, or look like labels."""
     files = {record.file for record in labels.records}
     suffixes, folders = set(map(suffix_of, files)), set(map(os.path.dirname, files))
     stems = {fold(picture.stem) for picture in unlabelled}

@@ -22,12 +22,12 @@ Element: TypeAlias = etree._Element
 
 
 def json_key(*names: str, value: str = "") -> str:
-    """A pattern for any of these keys, with a value that starts as given."""
+    """Make a pattern for any of these JSON keys, with a value that starts as given."""
     return rf'"(?:{"|".join(names)})"\s*+:\s*+{value}'
 
 
 def read_text(file: Path) -> str:
-    """UTF-8, or UTF-16 where a byte-order mark says so."""
+    """Read a file as UTF-8, or as UTF-16 where a byte-order mark says so."""
     try:
         return str(webencodings.decode(read_bytes(file), webencodings.UTF8, "strict")[0])
     except UnicodeDecodeError as error:
@@ -35,7 +35,7 @@ def read_text(file: Path) -> str:
 
 
 def read_start(file: Path, size: int) -> str:
-    """The first `size` bytes as text to recognise, with Unix line ends and no failure to decode."""
+    """Read the first `size` bytes as text with Unix line ends, however they are encoded."""
     try:
         with open(file, "rb") as opened:
             text: str = webencodings.decode(opened.read(size), webencodings.UTF8)[0]
@@ -45,12 +45,12 @@ def read_start(file: Path, size: int) -> str:
 
 
 def read_json(file: Path) -> Any:
-    """The content of a JSON file."""
+    """Read and parse a JSON file."""
     return parse_json(read_text(file), file)
 
 
 def parse_xml(file: Path) -> Element:
-    """The root, with tags in lower case. Nothing is fetched, and no entity is expanded."""
+    """Return the root, with tags in lower case. Nothing is fetched, and no entity is expanded."""
     parser = etree.XMLParser(
         resolve_entities=False, no_network=True, remove_comments=True, remove_pis=True
     )
@@ -67,7 +67,7 @@ def parse_xml(file: Path) -> Element:
 
 
 def table_rows(text: str, delimiter: str, file: Path) -> Iterator[Row]:
-    """The line number and trimmed cells of each row that is not empty."""
+    """Yield the line number and the trimmed cells of each CSV row that is not empty."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
@@ -78,5 +78,5 @@ def table_rows(text: str, delimiter: str, file: Path) -> Iterator[Row]:
 
 
 def short_number(value: float, digits: int = 3) -> str:
-    """`12`, not `12.000`."""
+    """Format a number without trailing zeros, as `12` and not `12.000`."""
     return f"{value:.{digits}f}".rstrip("0").rstrip(".")

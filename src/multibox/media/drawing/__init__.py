@@ -29,7 +29,7 @@ the sixteenth is the one farthest in CIELAB from all before it.
 
 
 def class_colour(class_id: int) -> str:
-    """As CSS writes it."""
+    """Return a class's colour, as CSS writes it."""
     return PALETTE[class_id % len(PALETTE)]
 
 
@@ -40,7 +40,7 @@ def draw_boxes(
     names: list[str],
     confidence: Floats | None = None,
 ) -> Image.Image:
-    """On the image itself. Lines and letters grow with the picture.
+    """Draw boxes and labels on the image itself. Lines and letters grow with the picture.
 
     The last boxes have the first claim on room for a label. In a crowd a label loses its score,
     and then is left out, unless it is the first of its colour.
@@ -62,14 +62,14 @@ def draw_boxes(
 
 
 def pen_sizes(image: Image.Image) -> tuple[int, int]:
-    """The width of lines and the height of letters, in pixels."""
+    """Return the width of lines and the height of letters for this image, in pixels."""
     scale = (image.width * image.height) ** 0.5
     return max(round(scale / 280), 1), max(round(scale / 42), 10)
 
 
 @lru_cache(maxsize=512)
 def tag_image(name: str, score: str, colour: str, letters: int) -> Image.Image:
-    """A label of black text on a colour. It is shared, so do not change it."""
+    """Render a label as black text on a colour. The image is cached, so do not change it."""
     runs, pad = font_runs(name[:60], letters) + font_runs(score, letters), max(letters // 5, 2)
     starts = list(accumulate((font.getlength(text) for text, font in runs), initial=pad))
     size = round(starts[-1]) + pad, letters + 2 * pad

@@ -9,7 +9,7 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 
 
 def font_runs(text: str, size: int) -> list[tuple[str, Font]]:
-    """The text in pieces, each with a font that has its letters.
+    """Split the text into pieces, each with a font that has its letters.
 
     Pillow's own font serves plain text, so that most runs never load matplotlib. Other text stays
     whole where one font has all of it, which keeps its letters joined and in order. Some fonts
@@ -29,7 +29,7 @@ def _font(file: str | None, size: int) -> Font:
 
 @cache
 def _font_file(text: str) -> str | None:
-    """matplotlib's DejaVu Sans or, where that lacks a letter, an installed font with all."""
+    """Find a font with all these letters: matplotlib's DejaVu Sans, or else an installed one."""
     from matplotlib import ft2font
 
     for file in _font_files():

@@ -12,7 +12,7 @@ MARGIN = 0.1
 
 
 def hide(image: Image.Image, boxes: Iterable[Floats]) -> Image.Image:
-    """On the image itself, replace each box with its average colour.
+    """Replace each box with its average colour, on the image itself.
 
     A Gaussian blur or a mosaic keeps enough to recover faces and text, above all over many frames.
     """

@@ -12,7 +12,7 @@ MAX_COVERED = 0.3
 
 
 class LabelPlacer:
-    """Gives out places in one picture. Ask for the most important labels first.
+    """Places the labels of one picture. Ask for the most important labels first.
 
     Args:
         xyxy: `[N, 4]`, all the picture's boxes.
@@ -26,7 +26,7 @@ class LabelPlacer:
         self._room = np.append(MAX_COVERED * box_area(self._xyxy), np.zeros(len(xyxy)))
 
     def place(self, row: int, size: Size, insist: bool = False) -> tuple[int, int] | None:
-        """The top left corner for a box's one label, or `None` if there is no room.
+        """Return the top left corner for a box's label, or `None` if there is no room.
 
         With `insist`, it may cover boxes, though still no label.
         """
@@ -47,7 +47,7 @@ class LabelPlacer:
         return int(spots[chosen, 0]), int(spots[chosen, 1])
 
     def _spots(self, box: Sequence[float], size: Size) -> Floats:
-        """Above, inside and below the box, from left and right, and then beside it."""
+        """List the places to try: above, inside and below the box, and then beside it."""
         (x0, y0, x1, y1), (width, height) = map(round, box), size
         tops = y0 - height + self._line, y0, y1 + 1 - self._line
         corners = [(left, top) for top in tops for left in (x0, x1 + 1 - width)]

@@ -72,7 +72,7 @@ class Picture(NamedTuple):
 
 
 def read_header(source: Path | bytes, name: str | None = None) -> Header:
-    """Look at a picture without decoding it. `name` is for messages."""
+    """Read a picture's size and orientation without decoding it. `name` is for messages."""
     with _opened(source, name or _name(source)) as file:
         return _header(_identify(file), file)
 
@@ -114,20 +114,20 @@ def read_picture(
 
 
 def is_picture(file: Path) -> bool:
-    """Whether its content is that of a picture, whatever it is called."""
+    """Return whether a file's content is that of a picture, whatever the file is called."""
     with suppress(MultiboxError):
         return bool(read_header(file))
     return False
 
 
 def has_pages(source: Path | bytes, name: str) -> bool:
-    """Whether it is an animation or a TIFF of several pages."""
+    """Return whether a file is an animation or a TIFF of several pages."""
     with _opened(source, name) as file:
         return file.read(2) != _JPEG_START and _has_pages(_identify(file), file)
 
 
 def read_pages(source: Path | bytes, name: str) -> Iterator[tuple[Image.Image, int | None]]:
-    """Each page or frame as upright RGB, and for a frame the milliseconds that it is shown."""
+    """Yield each page or frame as upright RGB, with the milliseconds that a frame is shown."""
     with _opened(source, name) as file:
         opened = _identify(file)
         for _ in _turn_pages(opened):
@@ -138,7 +138,7 @@ def read_pages(source: Path | bytes, name: str) -> Iterator[tuple[Image.Image, i
 
 
 def is_cut(source: Path | bytes) -> bool:
-    """Whether it is a JPEG that `read_picture` gives although its last bytes are missing."""
+    """Return whether a file is a JPEG that can be read although its last bytes are missing."""
     with _opened(source, _name(source)) as file:
         is_jpeg = file.read(2) == _JPEG_START
         file.seek(-2, os.SEEK_END)
@@ -150,7 +150,7 @@ def is_cut(source: Path | bytes) -> bool:
 
 
 def is_picture_url(text: str) -> bool:
-    """Whether it is the http or https URL of a picture, by its suffix or else by asking."""
+    """Return whether this is a picture's http(s) URL, by its suffix or else by a request."""
     if not is_http(text):
         return False
     path = without_secrets(text).partition("#")[0].partition("//")[2].partition("/")[2]
@@ -168,7 +168,7 @@ def is_picture_url(text: str) -> bool:
 
 
 def upright_rgb(image: Image.Image) -> Image.Image:
-    """Any PIL image as upright RGB. What is transparent shows white, as in a viewer."""
+    """Convert any PIL image to upright RGB. What is transparent shows white, as in a viewer."""
     image.load()
     orientation = _orientation(image)
     if is_deep(image):
@@ -177,7 +177,7 @@ def upright_rgb(image: Image.Image) -> Image.Image:
 
 
 def array_rgb(pixels: Pixels) -> Pixels:
-    """A uint8 array of RGB, RGBA or grey as RGB. Anything else would have to be guessed at."""
+    """Convert a uint8 array of RGB, RGBA or grey to RGB, and refuse any other array."""
     channels = pixels.shape[2] if pixels.ndim == 3 else 1
     if pixels.dtype != np.uint8 or pixels.ndim not in (2, 3) or channels > 4 or not pixels.size:
         raise MultiboxError(
@@ -206,7 +206,7 @@ def _decode(
     header: Header,
     report: Callable[[str], None] | None = None,
 ) -> Image.Image:
-    """The page or frame that `opened` is at."""
+    """Decode the page or frame that `opened` is at."""
 
     def reopen() -> ImageFile.ImageFile:
         again = _identify(file)
@@ -221,7 +221,7 @@ def _decode(
 
 
 def _decode_cut_jpeg(file: IO[bytes]) -> Image.Image:
-    """The picture as viewers show it, or an `OSError` if too much of it is missing."""
+    """Decode a truncated JPEG as viewers do, or raise `OSError` if too much is missing."""
     file.seek(0)
     image = _identify(io.BytesIO(file.read() + _JPEG_END))
     pixels = np.atleast_3d(np.asarray(image))
@@ -295,14 +295,14 @@ def _header(image: ImageFile.ImageFile, file: IO[bytes]) -> Header:
 
 @lru_cache
 def _decoder(plugin: str) -> tuple[Callable[..., ImageFile.ImageFile], Callable[[bytes], object]]:
-    """Pillow's opener of a format, and its test of a file's first bytes."""
+    """Return Pillow's opener of a format, and its test of a file's first bytes."""
     import_module(f"PIL.{plugin}ImagePlugin")
     opener, accepts = Image.OPEN[plugin.upper()]
     return TiffFile if plugin == "Tiff" else opener, accepts or bool
 
 
 def _identify(file: IO[bytes]) -> ImageFile.ImageFile:
-    """As `Image.open`, which would need HEIF and our pixel limit set for the whole program."""
+    """Open a picture. `Image.open` would need HEIF and our pixel limit set for the process."""
     file.seek(0)
     start = file.read(16)
     for opener in _openers(start):
@@ -335,7 +335,7 @@ def _name(source: PictureFile) -> object:
 
 @lru_cache(maxsize=4096)
 def _warn_once(message: str) -> None:
-    """A picture is decoded again for its drawing, and in every epoch of training."""
+    """Warn only once, since a picture is decoded again for its drawing and in every epoch."""
     log.warning("%s", message)
 
 

@@ -22,7 +22,7 @@ _DEEP_COLOUR = frozenset(
 
 
 def is_deep(image: Image.Image) -> bool:
-    """Whether a picture has more than 8 bits a sample. Colour shows it only until it is loaded."""
+    """Return whether a picture has over 8 bits a sample. Ask before a colour one is loaded."""
     return image.mode.startswith(("I", "F")) or _raw_mode(image) in _DEEP_COLOUR
 
 
@@ -92,7 +92,7 @@ def scaled(
 
 
 def _range(values: Floats) -> tuple[float, float]:
-    """The least and the greatest value, but for NaN and for stuck pixels.
+    """Return the minimum and the maximum value, apart from NaN and stuck pixels.
 
     A value counts as stuck if it lies far outside both the bulk of the values and every patch of
     3x3 pixels. A small warm animal is such a patch, so it is not clipped as percentiles would.
@@ -108,21 +108,21 @@ def _range(values: Floats) -> tuple[float, float]:
 
 
 def _bulk(values: np.typing.NDArray[Any]) -> tuple[float, float]:
-    """The 5th and the 95th percentile, from a sample."""
+    """Estimate the 5th and the 95th percentile from a sample of the values."""
     sample = values.flat[:: values.size // 10_000 | 1]
     low, high = np.percentile(sample, [5, 95], method="nearest")
     return float(low), float(high)
 
 
 def _brightest_patch(values: Floats) -> float:
-    """The greatest value that all of some 3x3 pixels reach."""
+    """Return the greatest value that every pixel of some 3x3 patch reaches."""
     rows = np.minimum(np.minimum(values[:-2], values[1:-1]), values[2:])
     patches = np.minimum(np.minimum(rows[:, :-2], rows[:, 1:-1]), rows[:, 2:])
     return float(np.fmax.reduce(patches, axis=None, initial=-np.inf))
 
 
 def _raw_mode(image: Image.Image) -> str:
-    """Pillow's name for the layout of the file's samples."""
+    """Return Pillow's name for the layout of the file's samples."""
     tiles = getattr(image, "tile", None)
     arguments = tiles[0].args if tiles else ""
     return str(arguments[0] if isinstance(arguments, tuple) else arguments)

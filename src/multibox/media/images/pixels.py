@@ -1,4 +1,4 @@
-"""From whatever a program holds a picture in, to upright RGB pixels."""
+"""Turns a file, an image, an array or a tensor into upright RGB pixels."""
 
 import os
 import sys
@@ -21,7 +21,7 @@ PictureLike: TypeAlias = "PictureFile | Image.Image | Pixels | Tensor"
 def to_pixels(
     picture: PictureLike, for_size: Size | None = None, name: str | None = None
 ) -> tuple[Pixels, Size]:
-    """The pixels, and the picture's upright size. See `read_picture` for the other arguments."""
+    """Return a picture's RGB pixels and upright size. `read_picture` explains the arguments."""
     if isinstance(picture, np.ndarray):
         pixels = array_rgb(picture)
     elif isinstance(picture, Image.Image):
@@ -35,7 +35,7 @@ def to_pixels(
 
 
 def is_batch(pictures: Any) -> bool:
-    """Whether it holds several pictures: a list, a tuple, or an array or tensor with four axes."""
+    """Return whether this is several pictures: a list, a tuple, or an array with four axes."""
     return isinstance(pictures, list | tuple) or getattr(pictures, "ndim", None) == 4
 
 
@@ -57,7 +57,7 @@ def _is_tensor(picture: object) -> bool:
 
 
 def _tensor_pixels(tensor: Any) -> Pixels:
-    """A tensor is as in torchvision: channels first, and either uint8 or floats from 0 to 1."""
+    """Convert a tensor as torchvision has it: channels first, as uint8 or floats from 0 to 1."""
     if tensor.ndim != 3 or not 1 <= len(tensor) <= 4:
         raise MultiboxError(f"expected a tensor of [3, height, width], got {list(tensor.shape)}")
     tensor = tensor.detach()

@@ -17,7 +17,7 @@ from multibox.core.threads import cores
 _MAX_SCALER_SIDE = 16_384
 """FFmpeg's scaler is built for video: beyond this side it grows coarse, and then refuses."""
 _SCALER_READS_PAST = 256
-"""It reads whole vectors, beyond a picture's last byte, and would crash where memory ends there."""
+"""The scaler reads whole vectors, past a picture's last byte, and crashes if memory ends there."""
 
 
 class _PerThread(threading.local):
@@ -32,7 +32,7 @@ _local = _PerThread()
 
 
 def _abandon_scaler() -> None:
-    """A forked child has the scaler without its threads, and would wait for them for ever."""
+    """Replace the scaler in a forked child, which would wait for its threads for ever."""
     never_free(_local.scaler)
     _local.scaler, _local.threads = VideoReformatter(), 1
 
@@ -42,7 +42,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def as_frame(pixels: Pixels) -> VideoFrame:
-    """RGB pixels that FFmpeg's scaler can safely read. They are copied only where they must be."""
+    """Wrap RGB pixels so that FFmpeg's scaler can read them safely, copying only if needed."""
     room_in_page = -(pixels.ctypes.data + pixels.size) % mmap.PAGESIZE
     if not pixels.flags.c_contiguous or room_in_page < _SCALER_READS_PAST:
         padded = np.empty(pixels.size + _SCALER_READS_PAST, np.uint8)[: pixels.size]
@@ -53,7 +53,7 @@ def as_frame(pixels: Pixels) -> VideoFrame:
 
 
 def resize(pixels: Pixels, size: Size, antialias: bool = True) -> Pixels:
-    """Bilinear, from and to `[height, width, 3]`, whatever that does to the aspect ratio.
+    """Resize `[height, width, 3]` pixels bilinearly, without keeping the aspect ratio.
 
     FFmpeg's scaler gives Pillow's result to within a few levels, in under half the time.
     """

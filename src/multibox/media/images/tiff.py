@@ -47,12 +47,12 @@ class TiffFile(TiffImagePlugin.TiffImageFile):
 
     @property
     def is_page(self) -> bool:
-        """As against a smaller copy of an earlier page, or its mask."""
+        """Whether the current frame is a page, and not a page's mask or smaller copy."""
         return not self.tag_v2.get(Tag.NewSubfileType, 0) & _OVERVIEW_OR_MASK
 
 
 def without_fourth_band(image: Image.Image) -> Image.Image:
-    """Near infrared is often marked as alpha. Real alpha is mostly clear or solid, and is kept."""
+    """Drop near infrared that is marked as alpha. Real alpha, mostly clear or solid, stays."""
     if image.mode == "RGBA":
         counts = image.getchannel("A").histogram()
         if counts[0] + counts[255] < sum(counts) / 2:

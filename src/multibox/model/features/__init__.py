@@ -17,7 +17,7 @@ from multibox.core.errors import MultiboxError
 
 
 class FeatureExtractor(nn.Module, ABC):
-    """All that the rest of the package knows of an extractor.
+    """The interface of a feature extractor.
 
     It is made as `Extractor(settings, pretrained)`, where `pretrained` asks for the backbone's
     ImageNet weights.
@@ -44,7 +44,7 @@ class FeatureExtractor(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, x: Tensor) -> list[Tensor]:
-        """From `[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
+        """Map `[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
 
 
 class FrozenBackbone(FeatureExtractor):
@@ -52,14 +52,14 @@ class FrozenBackbone(FeatureExtractor):
 
     @abstractmethod
     def frozen_features(self, x: Tensor) -> list[Tensor]:
-        """All that the learning layers read, as `[batch, channels, rows, columns]` within ±10."""
+        """Compute the trained layers' inputs, `[batch, channels, rows, columns]` within ±10."""
 
     @abstractmethod
     def learned_maps(self, features: list[Tensor]) -> list[Tensor]:
-        """From `frozen_features` to the maps."""
+        """Compute the feature maps from the output of `frozen_features`."""
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """One after the other."""
+        """Run the frozen layers and then the trained ones."""
         return self.learned_maps(self.frozen_features(x))
 
 
@@ -70,7 +70,7 @@ def conv_norm_relu(conv: nn.Module, channels: int) -> nn.Sequential:
 
 
 def build_features(features: dict[str, Any], pretrained: bool) -> FeatureExtractor:
-    """The extractor that a spec's `features` describe."""
+    """Build the extractor that a spec's `features` describe."""
     name = features["type"]
     if name not in {module.name for module in iter_modules(__path__)}:
         raise MultiboxError(f"there is no feature extractor named {name!r}")

@@ -22,7 +22,7 @@ class ChainSettings(Struct, frozen=True):
 
 
 class Extractor(FeatureExtractor):
-    """Normalised pictures to the source maps. As in the paper, none sees a coarser one.
+    """A backbone and a chain of extra layers. As in the paper, no map sees a coarser one.
 
     To keep the weights small, each 3x3 convolution of the paper is split into a depthwise 3x3 and
     a 1x1, as in SSDLite (Sandler et al., 2018). For the predictors, the depthwise half is
@@ -48,7 +48,7 @@ class Extractor(FeatureExtractor):
         self.windows = nn.ModuleList(_depthwise(width) for _ in self.names)
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """`[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
+        """Map `[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
         stages = self.backbone(x)
         maps = [layer(stages[tap]) for layer, tap in zip(self.tapped, self.taps, strict=True)]
         for layer in self.extras:

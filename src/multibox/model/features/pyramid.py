@@ -65,7 +65,7 @@ class Pyramid(FeatureExtractor):
         self.tower_norms = nn.ModuleList(nn.BatchNorm2d(width) for _ in STRIDES * TOWER_DEPTH)
 
     def mix(self, stages: Sequence[Tensor]) -> list[Tensor]:
-        """From the three maps to the four."""
+        """Mix the backbone's three maps into the four that the heads read."""
         maps = [lateral(x) for lateral, x in zip(self.lateral, stages, strict=True)]
         above = self.context(functional.adaptive_avg_pool2d(stages[-1], 1))
         for level in reversed(range(len(maps))):
@@ -98,6 +98,6 @@ class Extractor(Pyramid):
         self.add_pyramid(tapped, settings.width, settings.separable)
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """`[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
+        """Map `[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
         stages = self.backbone(x)
         return self.mix([stages[tap] for tap in self.taps])

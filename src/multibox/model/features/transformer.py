@@ -61,7 +61,7 @@ class Extractor(FrozenBackbone, Pyramid):
 
     @torch.no_grad()
     def frozen_features(self, x: Tensor) -> list[Tensor]:
-        """The tapped blocks' outputs side by side, and the picture at half size."""
+        """Return the tapped blocks' outputs side by side, and the image at half size."""
         height, width = x.shape[2:]
         x = functional.pad(
             x, (0, (STRIDE - width % STRIDE) % STRIDE, 0, (STRIDE - height % STRIDE) % STRIDE)
@@ -81,7 +81,7 @@ class Extractor(FrozenBackbone, Pyramid):
         return [grid, PIXEL_GAIN * functional.avg_pool2d(x, 2)]
 
     def learned_maps(self, features: list[Tensor]) -> list[Tensor]:
-        """From `frozen_features` to the four maps."""
+        """Compute the four feature maps from the output of `frozen_features`."""
         grid, pixels = features
         middle = self.reduce(functional.dropout2d(grid, DROPOUT, self.training))
         fine = torch.cat(
@@ -90,7 +90,7 @@ class Extractor(FrozenBackbone, Pyramid):
         return self.mix([fine, middle, functional.max_pool2d(middle, 3, 2, 1)])
 
     def _tokens(self, patches: Tensor) -> Tensor:
-        """The class and register tokens, then the patches, with positions fitted to their grid."""
+        """Return the class and register tokens and the patches, with resized positions."""
         backbone, count = self.backbone, self.backbone.num_prefix_tokens
         assert backbone.pos_embed is not None
         rows, columns = backbone.patch_embed.grid_size

@@ -13,7 +13,7 @@ from multibox.model.backbones import create_backbone
 from multibox.model.features import FeatureExtractor
 
 BLOCKS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
-"""Width and number of convolutions."""
+"""The width and the number of convolutions of each of VGG16's blocks."""
 
 TRUNK_CONVS = tuple(
     f"conv{block}_{i + 1}" for block, (_, count) in enumerate(BLOCKS, 1) for i in range(count)
@@ -45,13 +45,13 @@ class L2Norm(nn.Module):
         self.weight = nn.Parameter(torch.full((channels,), scale))
 
     def forward(self, x: Tensor) -> Tensor:
-        """In float32: the sum of squares overflows half precision."""
+        """Normalise in float32, since the sum of squares overflows half precision."""
         unit = functional.normalize(x.float(), dim=1)
         return (unit * self.weight[:, None, None]).to(x.dtype)
 
 
 class Extractor(FeatureExtractor):
-    """Normalised pictures to the source maps. Layers carry the paper's names."""
+    """VGG16 and the extra layers, under the names that the paper gives them."""
 
     Settings = VGGSettings
     takes_empty_batch = True
@@ -86,7 +86,7 @@ class Extractor(FeatureExtractor):
             self.backbone.load_state_dict(subsample_classifier(classifier.state_dict()))
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """`[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
+        """Map `[batch, 3, height, width]` to one `[batch, channels, rows, columns]` per map."""
         maps = []
         for name, layer in self.backbone.named_children():
             x = layer(x)
@@ -99,7 +99,7 @@ class Extractor(FeatureExtractor):
 
 
 def subsample_classifier(vgg16: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Trunk weights from timm's VGG16: every 4th unit of fc6 and fc7, and every 3rd tap of fc6."""
+    """Convert timm's VGG16, keeping every 4th unit of fc6 and fc7 and every 3rd tap of fc6."""
     convs = [key.removesuffix(".weight") for key in vgg16 if "features" in key and "weight" in key]
     weights = {
         f"{ours}.{part}": vgg16[f"{theirs}.{part}"]

@@ -32,13 +32,13 @@ DOWNLOADS = {
 
 
 def borrowed_backbone(model_file: Path) -> Path | None:
-    """The backbone weights that a bundled model's file leaves out. Other files hold their own."""
+    """Return the backbone weights that a bundled model's file leaves out, if it does."""
     design = DESIGNS.get(model_file.stem) if model_file.parent == locate.ASSETS else None
     return backbone_file(design.backbone) if design and design.backbone in DOWNLOADS else None
 
 
 def backbone_file(name: str) -> Path:
-    """The cached weights of a backbone in `DOWNLOADS`. They are fetched if missing or damaged.
+    """Return the cached weights of a backbone in `DOWNLOADS`, fetched if missing or damaged.
 
     They are copied out of the hub's cache, since ONNX Runtime refuses the links that it is made of.
     """

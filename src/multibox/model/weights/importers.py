@@ -35,7 +35,7 @@ _WEIGHTS_KEYS = ("model", "state_dict", "model_state_dict")
 
 
 def import_checkpoint(path: Path) -> SSD:
-    """Only tensors and plain values are read. Whatever else a pickle holds is refused, not run."""
+    """Import another project's checkpoint. A pickle's code is refused, and never run."""
     try:
         # torchvision's training script stores its arguments, which are plain attributes.
         plain = torch.serialization.safe_globals([argparse.Namespace])
@@ -69,7 +69,7 @@ def import_checkpoint(path: Path) -> SSD:
 
 
 def fetch_torchvision() -> SSD:
-    """torchvision downloads its COCO weights, checks their hash and caches them."""
+    """Import torchvision's COCO weights, which it downloads, checks and caches."""
     try:
         weights = SSD300_VGG16_Weights.COCO_V1.get_state_dict(check_hash=True, weights_only=True)
     except Exception as error:  # A download that breaks off can raise errors of many kinds.
@@ -81,7 +81,7 @@ def fetch_torchvision() -> SSD:
 
 
 def from_torchvision(theirs: Weights) -> SSD:
-    """Its COCO model has 91 slots. The ten that name nothing move to the end."""
+    """Import torchvision's weights. Of COCO's 91 slots, the ten unused ones move to the end."""
     layers = [
         *(f"backbone.features.{i}" for i in VGG_INDICES[:10]),
         *(f"backbone.extra.0.{i}" for i in ("1", "3", "5", "7.1", "7.3")),
@@ -101,13 +101,13 @@ def from_torchvision(theirs: Weights) -> SSD:
 
 
 def from_amdegroot(theirs: Weights) -> SSD:
-    """It uses VOC's box sizes for 21 outputs, and COCO's for any other number."""
+    """Import ssd.pytorch's weights. It has VOC's box sizes for 21 outputs, or else COCO's."""
     weights = _caffe_style(theirs, "vgg", "L2Norm", "extras", "loc", "conf")
     return _build(weights, coco_sizes=_slots(weights) != 21, clip="centre-and-size")
 
 
 def from_lufficc(theirs: Weights) -> SSD:
-    """It uses VOC's box sizes in every configuration but that for COCO, which has 81 outputs."""
+    """Import lufficc's weights. It has COCO's box sizes for 81 outputs, or else VOC's."""
     heads = (f"box_head.predictor.{kind}_headers" for kind in ("reg", "cls"))
     weights = _caffe_style(theirs, "backbone.vgg", "backbone.l2_norm", "backbone.extras", *heads)
     return _build(weights, coco_sizes=_slots(weights) == 81, clip="centre-and-size")
@@ -125,7 +125,7 @@ def _caffe_style(theirs: Weights, vgg: str, norm: str, extras: str, *heads: str)
 
 
 def _renamed(theirs: Weights, norm: str, layers: list[str]) -> Weights:
-    """Their weights under our names. `layers` names their convolutions in the network's order."""
+    """Give their weights our names. `layers` names their convolutions in the network's order."""
     return {"features.norm.weight": theirs[norm]} | {
         f"{ours}.{part}": theirs[f"{layer}.{part}"]
         for ours, layer in zip(_OUR_LAYERS, layers, strict=True)
@@ -134,17 +134,17 @@ def _renamed(theirs: Weights, norm: str, layers: list[str]) -> Weights:
 
 
 def _slots(weights: Weights) -> int:
-    """The number of scores for each default box."""
+    """Count the scores that the weights give each default box."""
     return len(weights["conf.0.bias"]) // 4
 
 
 def _build(weights: Weights, coco_sizes: bool, clip: Clip) -> SSD:
-    """A network with these weights, which have our names."""
+    """Build a network from weights that have our names."""
     return SSD.with_weights(_spec(_slots(weights), coco_sizes, clip), weights)
 
 
 def _spec(slots: int, coco_sizes: bool, clip: Clip) -> ModelSpec:
-    """The description of a checkpoint that has this many scores for each default box."""
+    """Describe a checkpoint that has this many scores for each default box."""
     design = DESIGNS["ssd300"]
     if slots < 2:
         raise ValueError("it has no classes")

@@ -1,4 +1,4 @@
-"""From what a user calls a model to a file."""
+"""Finds the file of the model that a user names."""
 
 from pathlib import Path
 
@@ -16,13 +16,13 @@ NAMES = (*DESIGNS, *BUNDLED_INT8)
 
 
 def is_untrained_name(model: StrPath) -> bool:
-    """Whether it names a design for which the package holds no weights."""
+    """Return whether `model` names a design for which the package holds no weights."""
     _refuse_ambiguous(model)
     return isinstance(model, str) and model in DESIGNS and model not in BUNDLED
 
 
 def locate(model: StrPath, *, prefer_onnx: bool = False) -> Path:
-    """The file for a name, a run folder or a file. torchvision's weights give `TORCHVISION`."""
+    """Find the file of a name, a run folder or a file. torchvision's give `TORCHVISION`."""
     _refuse_ambiguous(model)
     if model in ("ssd300", TORCHVISION):
         return Path(TORCHVISION)
@@ -52,7 +52,7 @@ def locate(model: StrPath, *, prefer_onnx: bool = False) -> Path:
 
 
 def _refuse_ambiguous(model: StrPath) -> None:
-    """Only text can be a name. A `Path` always means the folder."""
+    """Refuse text that is both a name and a run folder. A `Path` always means the folder."""
     if model in NAMES and Path(model, BEST).is_file():
         raise MultiboxError(
             f"{model} is ambiguous: it is both a model of multibox and a run folder here. "

@@ -16,7 +16,7 @@ KEPT = "kept."
 
 
 def branches_of(model: Model) -> list[Model]:
-    """Each branch as a model of its own, the newest first. Most models are their only branch."""
+    """Split a model into its branches, the newest first. Most models are their only branch."""
     network, manifest = model
     if not isinstance(network, BranchedSSD):
         return [model]
@@ -32,12 +32,12 @@ def branches_of(model: Model) -> list[Model]:
 
 
 def first_branch(weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Of a model's tensors, those of its newest branch."""
+    """Select the tensors of a model's newest branch."""
     return {name: weight for name, weight in weights.items() if not name.startswith(KEPT)}
 
 
 def kept_weights(kept: Sequence[Model]) -> dict[str, Tensor]:
-    """The tensors of further branches, under the names that they have in the whole model."""
+    """Return the tensors of kept branches, under the names that they have in the whole model."""
     return {
         name: weight
         for number, model in enumerate(kept)
@@ -46,7 +46,7 @@ def kept_weights(kept: Sequence[Model]) -> dict[str, Tensor]:
 
 
 def narrowed(model: Model, classes: Sequence[str]) -> Model:
-    """A model of one branch, with only some of its classes.
+    """Cut a model of one branch down to some of its classes.
 
     A softmax needs the others to give the same scores, so there they stay as spare slots.
     """
@@ -80,7 +80,7 @@ def save_joined(newest: Model, kept: Sequence[Model], path: Path) -> None:
 
 
 def _joined_spec(branches: Sequence[ModelSpec]) -> ModelSpec:
-    """The input is as large as any branch needs, so that none sees an enlarged picture."""
+    """Describe the joined model. Its input is the largest, so no branch sees enlarged images."""
     return replace(
         branches[0],
         classes=tuple(name for branch in branches for name in branch.classes),
