@@ -9,7 +9,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 from multibox import MultiboxError, evaluate
-from multibox.metrics.errors import confusion_matrix, review
+from multibox.metrics.errors import analyse_errors, confusion_matrix
 from multibox.metrics.operating_points import Target
 from multibox.metrics.scores import score
 
@@ -64,16 +64,19 @@ def test_a_crowded_picture_takes_memory_in_line_with_its_boxes():
     boxes = [(x, y, x + 8, y + 8) for x in range(0, 1000, 10) for y in range(0, 600, 10)]
     objects, every_other = sample(boxes), found(*[(*box, 0.9, 0) for box in boxes[::2]])
     tracemalloc.start()
-    scores, reviewed = score([objects], [every_other], ("a", "b")), review(objects, every_other)
+    scores, analysis = (
+        score([objects], [every_other], ("a", "b")),
+        analyse_errors(objects, every_other),
+    )
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert (scores.voc_map, scores.coco_ap) == pytest.approx((0.5, 51 / 101))
-    assert reviewed.missed.sum() == 3000
+    assert analysis.missed.sum() == 3000
     assert peak < 20e6  # One table of all pairs would take 144 MB.
 
 
 def test_a_misnamed_difficult_object_adds_nothing_to_its_class():
-    result = review(sample([A], difficult=[True]), found((*A, 0.9, 1)))
+    result = analyse_errors(sample([A], difficult=[True]), found((*A, 0.9, 1)))
     assert result.mistakes_by_class == {(1, "wrong class"): 1}
     assert confusion_matrix([result], 2).tolist() == [[0, 0, 0], [0, 0, 0], [0, 1, 0]]
 
@@ -82,7 +85,7 @@ def test_a_partly_labelled_class_counts_neither_way():
     partly = replace(sample([A, B]), unlabelled=(0,))
     scores = score([sample([A]), partly], [found((*A, 0.9, 0))] * 2, ("a", "b"))
     assert (scores.per_class["a"].objects, scores.voc_map, scores.coco_ap) == (1, 1, 1)
-    assert review(partly, found((*A, 0.9, 0))).mistakes == []
+    assert analyse_errors(partly, found((*A, 0.9, 0))).mistakes == []
 
 
 def test_pictures_called_empty_on_paper():
@@ -114,14 +117,14 @@ def test_the_best_threshold_on_paper():
 def test_each_kind_of_error():
     objects = sample([A, B, C, (60, 0, 70, 10)], ids=[0, 1, 0, 0])
     rows = (*A, 0.9, 0), (*A, 0.8, 0), (*B, 0.7, 0), (40, 0, 44, 10, 0.6, 0), (*AWAY, 0.5, 1)
-    result = review(objects, found(*rows))
+    result = analyse_errors(objects, found(*rows))
     assert result.kinds == ["right", "duplicate", "wrong class", "poor box", "background"]
     assert result.missed.tolist() == [False, False, False, True]
     assert confusion_matrix([result], 2).tolist() == [[1, 0, 2], [1, 0, 0], [2, 1, 0]]
 
 
 def test_an_object_stands_once_in_the_confusion_matrix():
-    result = review(sample([A]), found((*A, 0.9, 1), (*A, 0.8, 0)))
+    result = analyse_errors(sample([A]), found((*A, 0.9, 1), (*A, 0.8, 0)))
     assert result.kinds == ["wrong class", "right"]
     assert confusion_matrix([result], 2).tolist() == [[1, 0, 0], [0, 0, 0], [0, 1, 0]]
 

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
     from multibox.metrics.suspects import Suspect
 
 PROBLEMS_PRINTED = 5
-"""Of each kind."""
+"""At most so many problems of each kind are printed."""
 ERRORS_PRINTED = 100
 """Labels that cannot be read must all be mended, so more of them are shown."""
 SUSPECTS_PRINTED = 10

@@ -44,7 +44,7 @@ def evaluate(
     recall: Annotated[
         float | None, Option(help="Find each class's threshold for this recall, such as 0.95.")
     ] = None,
-    precision: Annotated[float | None, Option(help="The same for a precision.")] = None,
+    precision: Annotated[float | None, Option(help="Find thresholds for this precision.")] = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="A folder for the report.")] = None,
     as_json: Json = False,
     images: Images = None,
@@ -73,11 +73,17 @@ def evaluate(
     }  # fmt: skip
     if len(detectors) > 1 or len(files) > 1:
         comparison = multibox.compare(dataset, detectors, detections=files, **options)
-        print(json.dumps(comparison.to_json())) if as_json else _print_comparison(comparison)
+        if as_json:
+            print(json.dumps(comparison.to_json()))
+        else:
+            _print_comparison(comparison)
     else:
         file = files[0] if files else None
         scores = multibox.evaluate(dataset, *detectors, detections=file, **options)
-        print(json.dumps(scores.to_json())) if as_json else _print_scores(scores)
+        if as_json:
+            print(json.dumps(scores.to_json()))
+        else:
+            _print_scores(scores)
 
 
 def _print_scores(scores: "Scores") -> None:
@@ -142,11 +148,11 @@ def _print_comparison(comparison: "Comparison") -> None:
             continue
         both = first.scores, model.scores
         header = "A", letter, f"{letter} - A", "95% interval", f"{letter} is"
-        by_class = [
-            (name, a.objects, f"{a.voc07_ap:.3f}", f"{b.voc07_ap:.3f}", *_gap_cells(gap))
-            for name, gap in gaps.per_class.items()
-            for a, b in [(first.scores.per_class[name], model.scores.per_class[name])]
-        ]
+        by_class = []
+        for name, gap in gaps.per_class.items():
+            a, b = (scores.per_class[name] for scores in both)
+            figures = f"{a.voc07_ap:.3f}", f"{b.voc07_ap:.3f}"
+            by_class.append((name, a.objects, *figures, *_gap_cells(gap)))
         overall = [
             (name, *(s.figure(name) for s in both), *_gap_cells(getattr(gaps, name, None)))
             for name in (*RULES, "best_f1")

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """The first column is text, and the others line up on the right."""
+    """Print a table whose first column is text, and whose others line up on the right."""
     from rich import box
     from rich.console import Console
     from rich.table import Column, Table

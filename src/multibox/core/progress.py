@@ -24,7 +24,7 @@ def console() -> "Console":
 @contextmanager
 def progress_bar(title: str, total: float | None) -> Iterator[Callable[[float, str], None]]:
     """Show a progress bar, and yield a function that takes the amount done and a status."""
-    if not (log.isEnabledFor(logging.INFO) and console().is_terminal):
+    if total == 1 or not (log.isEnabledFor(logging.INFO) and console().is_terminal):
         yield lambda done, status: None
         return
     from rich.progress import BarColumn, Progress, TextColumn, TimeRemainingColumn

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from multibox.core.boxes import Floats, pairwise_iou
+from multibox.core.boxes import Floats, corner_scale, pairwise_iou
 from multibox.core.errors import MultiboxError
 from multibox.core.progress import track
 from multibox.core.spec import MAX_SIDE, Size
@@ -24,7 +24,7 @@ from multibox.data.splits import with_validation
 from multibox.media.images import read_picture
 
 TINY = 12
-"""In input pixels. An object not much wider than the finest map's stride, 8, is hard to find."""
+"""An object under this many input pixels is hard to find, since the finest map's stride is 8."""
 TINY_SHARE = 0.1
 """The share of tiny objects above which a larger input is advised."""
 STACKED_IOU = 0.9
@@ -50,7 +50,7 @@ class Check:
 
     @property
     def size_advice(self) -> str | None:
-        """A sentence, where many objects become tiny at `size`."""
+        """Advice on the input size where many objects become tiny at `size`, or else `None`."""
         samples, (width, height) = self.dataset.samples, self.size
         if zoom_for_small_objects(samples, self.size) == 1:
             return None
@@ -100,7 +100,7 @@ class Check:
         return dict(sorted(tiny.items(), key=lambda item: item[1][0].min()))
 
     def to_json(self) -> dict[str, Any]:
-        """What `multibox check --json` prints."""
+        """Return what `multibox check --json` prints."""
         data = self.dataset
         sides = shorter_sides(data.samples, self.size)
         return {
@@ -126,7 +126,7 @@ class Check:
 
 def check_dataset(
     dataset: Dataset,
-    size: Size = (320, 320),
+    size: Size,
     *,
     held_back: Collection[str] | None = None,
     threads: int | None = None,
@@ -188,7 +188,7 @@ def check_dataset(
 def _without_copies_of_validation(
     dataset: Dataset, digests: dict[Path, bytes | Problem]
 ) -> Dataset:
-    """A picture that was held back may have a copy among the rest, as where two sets overlap."""
+    """Drop the training pictures that are copies of held-back ones, as where two sets overlap."""
     validated = {digests[sample.image]: sample.image for sample in dataset.splits.get("val", ())}
     train = dataset.splits.get("train", [])
     rest = [sample for sample in train if digests[sample.image] not in validated]
@@ -204,14 +204,14 @@ def _without_copies_of_validation(
 
 
 def _assumed_empty(dataset: Dataset) -> Iterator[Problem]:
-    """A label file that was lost looks the same as one that was never written."""
+    """Report pictures with no label file, since a lost file looks like one never written."""
     kind = "no label file, so taught as background (an empty label file confirms that)"
     used = {sample.image for sample in dataset.samples}
     return (Problem(picture, kind) for picture in dataset.assumed_empty if picture in used)
 
 
 def _mistyped(dataset: Dataset) -> Iterator[Problem]:
-    """The pictures of each rare class whose name is a slip away from a far commoner one."""
+    """Report the pictures of each rare class whose name may be a typo of a far commoner one."""
     pictures = pictures_per_class(dataset)
     for name, files in pictures.items():
         if 0 < len(files) <= RARE:
@@ -224,7 +224,7 @@ def _mistyped(dataset: Dataset) -> Iterator[Problem]:
 
 
 def _is_slip(a: str, b: str) -> bool:
-    """Whether one letter is added, lost, moved or changed. `car` for `cat` is too short to tell."""
+    """Return whether the names differ by one letter. `car` for `cat` is too short to tell."""
     a, b = a.casefold(), b.casefold()
     if abs(len(a) - len(b)) > 1 or re.sub(r"\d", "", a) == re.sub(r"\d", "", b):
         return False
@@ -235,7 +235,7 @@ def _is_slip(a: str, b: str) -> bool:
 
 
 def _stacked(dataset: Dataset) -> Iterator[Problem]:
-    """Each pair of boxes that give one object two classes."""
+    """Report each pair of boxes that give one object two classes."""
     for sample in {sample.image: sample for sample in dataset.samples}.values():
         xyxy, ids = sample.xyxy[~sample.crowd], sample.class_id[~sample.crowd]
         if len(set(ids.tolist())) < 2:
@@ -253,13 +253,13 @@ def _stacked(dataset: Dataset) -> Iterator[Problem]:
 def _near_copies(
     dataset: Dataset, digests: dict[Path, bytes | Problem], thumbnails: dict[Path, bytes]
 ) -> Iterator[Problem]:
-    """Scored pictures that look like a training picture and have the same boxes, to within 1%.
+    """Report scored pictures that look like a training picture and have its boxes, within 1%.
 
     The boxes tell a resized or re-encoded copy from another scene before the same fixed camera.
     """
 
     def fractions(sample: Sample) -> Floats:
-        return np.sort(sample.xyxy / (*sample.size, *sample.size), axis=0)
+        return np.sort(sample.xyxy / corner_scale(sample.size), axis=0)
 
     def grey(sample: Sample) -> Floats:
         return np.frombuffer(thumbnails[sample.image], np.uint8).astype(np.float64)
@@ -283,12 +283,12 @@ def _near_copies(
 
 
 def picture_digest(file: Path) -> bytes | Problem:
-    """A digest of the picture's pixels, or the reason why it cannot be decoded."""
+    """Return a digest of the picture's pixels, or the reason why it cannot be decoded."""
     return _decode(file)[0]
 
 
 def _decode(file: Path) -> tuple[bytes | Problem, bytes]:
-    """The picture's digest, and its grey levels at 16x16."""
+    """Return the picture's digest, and its grey levels at 16x16."""
     try:
         image = read_picture(file, for_size=(64, 64)).image
     except MultiboxError as error:
@@ -299,13 +299,13 @@ def _decode(file: Path) -> tuple[bytes | Problem, bytes]:
 
 
 def boxes_per_class(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, int]:
-    """In the order of `classes`."""
+    """Count the boxes of each class, in the order of `classes`."""
     counts = Counter(int(index) for sample in samples for index in sample.class_id)
     return {name: counts[index] for index, name in enumerate(classes)}
 
 
 def pictures_per_class(dataset: Dataset) -> dict[str, list[Path]]:
-    """The pictures that have a box of each class."""
+    """List the pictures that have a box of each class."""
     pictures: list[dict[Path, None]] = [{} for _ in dataset.classes]
     for sample in dataset.samples:
         for index in set(sample.class_id.tolist()):
@@ -314,38 +314,38 @@ def pictures_per_class(dataset: Dataset) -> dict[str, list[Path]]:
 
 
 def object_sizes(samples: Sequence[Sample], size: Size) -> Floats:
-    """`[objects, 2]`: each width and height once its picture is stretched to `size`."""
+    """Return the objects' widths and heights, `[objects, 2]`, in pictures resized to `size`."""
     sizes = [(s.xyxy[:, 2:] - s.xyxy[:, :2]) / s.size for s in samples]
     return np.asarray(np.concatenate([np.zeros((0, 2)), *sizes]) * size)
 
 
 def shorter_sides(samples: Sequence[Sample], size: Size) -> Floats:
-    """`[objects]`, in input pixels."""
+    """Return each object's shorter side in input pixels, as `[objects]`."""
     return np.asarray(object_sizes(samples, size).min(axis=1))
 
 
 def zoom_for_small_objects(samples: Sequence[Sample], size: Size) -> float:
-    """The factor, 1 or more, by which `size` must grow so that nine objects in ten are not tiny."""
+    """Return the factor, 1 or more, by which `size` must grow for 90% of objects not to be tiny."""
     sides = shorter_sides(samples, size)
     return max(float(TINY / np.quantile(sides, TINY_SHARE)), 1.0) if len(sides) else 1.0
 
 
 def size_that_would_do(samples: Sequence[Sample], size: Size) -> Size:
-    """`size`, enlarged in steps of 32 for small objects, but never past the pictures' size."""
+    """Enlarge `size` in steps of 32 for small objects, but never past the pictures' size."""
     zoom = zoom_for_small_objects(samples, size)
     if zoom == 1:
         return size
     native = np.median([sample.size for sample in samples], axis=0)
     width, height = (
-        max(side, 32 * min(math.ceil(zoom * side / 32), int(most // 32), MAX_SIDE // 32))
-        for side, most in zip(size, native, strict=True)
+        max(side, 32 * min(math.ceil(zoom * side / 32), int(max_side // 32), MAX_SIDE // 32))
+        for side, max_side in zip(size, native, strict=True)
     )
     return width, height
 
 
 def summarise(problems: Sequence[Problem]) -> list[str]:
-    """A line for each kind of problem, with its first case."""
+    """Write a line for each kind of problem, with its first case."""
     return [
-        f"{first}" + (f", and {len(rest):,} more like it" if rest else "")
+        f"{first}, and {len(rest):,} more like it" if rest else str(first)
         for first, *rest in by_kind(problems).values()
     ]

@@ -11,7 +11,7 @@ import numpy as np
 
 from multibox.backends import open_runtime
 from multibox.backends.base import Runtime, runtime_for
-from multibox.core.boxes import Floats, Pixels
+from multibox.core.boxes import Floats, Pixels, corner_scale
 from multibox.core.class_names import require_class_ids
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
@@ -49,7 +49,7 @@ class Detector:
         model: `lite`, a run folder, a model file, or `torchvision:ssd300_vgg16`.
         size: the input size, as `640` or `(640, 384)`, width first. A larger one finds smaller
             objects and takes longer. The default is the model's own.
-        score: the least confidence to report, for all classes or by class: `0.5`, `{"cat": 0.2}`
+        score: the minimum confidence to report, for all classes or by class: `0.5`, `{"cat": 0.2}`
             or `"0.5,cat=0.2"`. The default, also for classes that are not named, is the threshold
             that the model stores, or else 0.4.
         classes: report only these, as a list of names or as `"cat,dog"`.
@@ -110,7 +110,7 @@ class Detector:
         self._wanted = None if ids is None else sorted(set(ids))
         self.iou = spec.nms.iou if iou is None else iou
         self._agnostic = agnostic
-        self._most_objects = 0
+        self._max_objects = 0
         usual = round(TILE_ZOOM * self.size[0]), round(TILE_ZOOM * self.size[1])
         self._tile = usual if tile is True else (tile, tile) if tile else None
 
@@ -132,7 +132,7 @@ class Detector:
         Args:
             source: a path, an http(s) URL, a file's bytes, an open binary file, a PIL image, a
                 uint8 RGB array of `[height, width, 3]`, or a tensor of `[3, height, width]`.
-            score: the least confidence, for all classes or by class, for this call alone.
+            score: the minimum confidence, for all classes or by class, for this call alone.
         """
         if is_batch(source):
             return list(self.map(source, score=score))
@@ -141,7 +141,7 @@ class Detector:
     def map(
         self, pictures: Iterable[PictureLike], *, score: Score | None = None
     ) -> Iterator[Detections]:
-        """As calling it on each, but lazily, in batches, and with decoding on other threads."""
+        """Detect in each picture lazily, in batches, and with decoding on other threads."""
         inputs = map_ahead(self.prepare, pictures, self.threads, self.ahead)
         return (found for rows in batched(inputs, self.batch) for found in self.run(rows, score))
 
@@ -151,7 +151,7 @@ class Detector:
         on_error: OnError | None = None,
         check: SizeCheck | None = None,
     ) -> Iterator[Result]:
-        """A result for each picture and frame of files, folders, globs, cameras and streams.
+        """Yield a result for each picture and frame of files, folders, globs, cameras and URLs.
 
         A file that cannot be read goes to `on_error`, and the rest go on. Without it, it raises.
         So does a video that `check` refuses, given its source and the size of its first frame.
@@ -160,14 +160,14 @@ class Detector:
         for result in stream_results(self, find_sources(sources, report), report, check):
             yield replace(result, settings=settings)
 
-    def for_scoring(self, most_objects: int = 0) -> Self:
-        """A copy that reports down to the model's least score, as average precision needs.
+    def for_scoring(self, max_objects: int = 0) -> Self:
+        """Return a copy that reports down to the model's minimum score, as AP needs.
 
-        `most_objects` is the largest number of labelled objects in one picture.
+        `max_objects` is the largest number of labelled objects in one picture.
         """
         scoring = copy(self)
         scoring.score, scoring.class_scores = self._spec.nms.min_score, {}
-        scoring._most_objects = most_objects
+        scoring._max_objects = max_objects
         return scoring
 
     @property
@@ -179,7 +179,7 @@ class Detector:
 
     @property
     def thresholds(self) -> Thresholds:
-        """`score` and `class_scores` together."""
+        """The thresholds of all classes, from `score` and `class_scores`."""
         return Thresholds(self.score, self.class_scores)
 
     @property
@@ -193,58 +193,62 @@ class Detector:
         return 1 if self._tile else max(self.batch, self.threads)
 
     def prepare(self, picture: PictureLike, name: str | None = None) -> Prepared:
-        """The first half of a call: decode and resize. `name` is for messages."""
+        """Decode and resize a picture for `run`. `name` is for messages."""
         spec = self._spec
         may_shrink = spec.antialias and not self._tile
         pixels, size = to_pixels(picture, self.size if may_shrink else None, name)
         return Prepared(pixels if self._tile else resize(pixels, self.size, spec.antialias), size)
 
     def run(self, inputs: Sequence[Prepared], score: Score | None = None) -> list[Detections]:
-        """The second half of a call, for a batch: the network, NMS and the choice of classes."""
-        least = np.array(self.thresholds.changed(score, self.classes).of(self.classes), np.float32)
+        """Run the network and NMS on a batch from `prepare`, and keep the chosen classes."""
+        thresholds = self.thresholds.changed(score, self.classes)
+        min_scores = np.array(thresholds.of(self.classes), np.float32)
         if self._wanted is not None:
-            least[np.isin(range(len(least)), self._wanted, invert=True)] = 1
+            min_scores[np.isin(range(len(min_scores)), self._wanted, invert=True)] = 1
         if tile := self._tile:
-            results = [self._tiled(each, tile, least) for each in inputs]
+            results = [self._tiled(each, tile, min_scores) for each in inputs]
         else:
-            results = self._network(inputs, least)
+            results = self._network(inputs, min_scores)
         if self._agnostic:
             cell = max(tile) if tile else math.inf
             results = [suppress(each, self.iou, across_classes=True, cell=cell) for each in results]
         return results
 
-    def _network(self, inputs: Sequence[Prepared], least: Floats) -> list[Detections]:
-        """Each picture's boxes over `least`, which holds each class's threshold.
+    def _network(self, inputs: Sequence[Prepared], min_scores: Floats) -> list[Detections]:
+        """Return each picture's boxes over `min_scores`, which has each class's threshold.
 
         A runtime's own NMS is the fastest, but its IoU and its limits are fixed. Where one of
-        those could change a picture's result, NMS is done here instead. At the model's least
+        those could change a picture's result, NMS is done here instead. At the model's minimum
         score nearly every box passes, so there the limits stay, as is usual in scoring, unless
         the picture is crowded.
         """
-        nms, lowest = self._spec.nms, float(least.min())
+        nms, lowest = self._spec.nms, float(min_scores.min())
         is_scoring = lowest <= float(np.float32(nms.min_score))
         if self.iou != nms.iou or (nms.candidates_per_class and not is_scoring):
-            return self._with_own_nms(inputs, least, is_scoring)
+            return self._with_own_nms(inputs, min_scores, is_scoring)
         padded = self.runtime.run(np.stack([each.pixels for each in inputs]), lowest)
         results = padded.unpad([each.size for each in inputs], self.classes)
         for row, found in enumerate(results):
-            is_full = len(found) == nms.max_detections
-            if self._limit(found.confidence) > nms.max_detections if is_scoring else is_full:
-                [results[row]] = self._with_own_nms(inputs[row : row + 1], least, is_scoring)
-        return [found[found.confidence > least[found.class_id]] for found in results]
+            if is_scoring:
+                needs_more = self._limit(found.confidence) > nms.max_detections
+            else:
+                needs_more = len(found) == nms.max_detections
+            if needs_more:
+                [results[row]] = self._with_own_nms(inputs[row : row + 1], min_scores, is_scoring)
+        return [found[found.confidence > min_scores[found.class_id]] for found in results]
 
     def _limit(self, confidence: Floats) -> int:
-        """How many boxes scoring keeps: the model's usual number, or two for each object."""
+        """Return how many boxes scoring keeps: the model's usual number, or two per object."""
         confident = int(np.count_nonzero(confidence > self.manifest.default_score))
-        return max(self._spec.nms.max_detections, 2 * confident, 2 * self._most_objects)
+        return max(self._spec.nms.max_detections, 2 * confident, 2 * self._max_objects)
 
     def _with_own_nms(
-        self, inputs: Sequence[Prepared], least: Floats, is_scoring: bool
+        self, inputs: Sequence[Prepared], min_scores: Floats, is_scoring: bool
     ) -> list[Detections]:
         dense = self.runtime.dense(np.stack([each.pixels for each in inputs]))
+        counted = np.maximum(min_scores, self.manifest.default_score) if is_scoring else min_scores
         results = []
         for each, boxes, scores in zip(inputs, *dense, strict=True):
-            counted = np.maximum(least, self.manifest.default_score) if is_scoring else least
             if np.count_nonzero(scores > counted) > MAX_CANDIDATES:
                 raise MultiboxError(
                     f"more boxes pass the score threshold than the limit of {MAX_CANDIDATES:,}. "
@@ -252,19 +256,19 @@ class Detector:
                 )
             kept = kept_by_nms(boxes, scores, self.iou, counted)
             if is_scoring:
-                kept = kept_by_nms(boxes, scores, self.iou, least, self._limit(scores[kept]))
-            xyxy = boxes[kept[0]] * np.array([*each.size, *each.size], np.float32)
+                kept = kept_by_nms(boxes, scores, self.iou, min_scores, self._limit(scores[kept]))
+            xyxy = boxes[kept[0]] * np.array(corner_scale(each.size), np.float32)
             results.append(Detections(xyxy, scores[kept], kept[1], self.classes))
         return results
 
-    def _tiled(self, whole: Prepared, tile: Size, least: Floats) -> Detections:
+    def _tiled(self, whole: Prepared, tile: Size, min_scores: Floats) -> Detections:
         spec, windows = self._spec, tile_windows(whole.size, tile)
         views = (whole.pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in windows)
         inputs = (
             Prepared(resize(v, self.size, spec.antialias), (v.shape[1], v.shape[0])) for v in views
         )
         batches = batched(inputs, self.runtime.batch)
-        parts = [found for batch in batches for found in self._network(batch, least)]
+        parts = [found for batch in batches for found in self._network(batch, min_scores)]
         return merge_tiles(parts, windows, self.iou)
 
 

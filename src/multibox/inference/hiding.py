@@ -20,7 +20,7 @@ from multibox.inference.sources import Source
 WEAK_SHARE = 0.25
 """A box is hidden if it scores over this share of its class's threshold."""
 WEAK_SHARE_UNCALIBRATED = 0.5
-"""The same for raw scores, in which the focal loss leaves even the background above 0.1."""
+"""Raw scores need a higher share, since the focal loss leaves even the background above 0.1."""
 HOLD_SECONDS = 0.5
 """How long a place stays hidden after its box is lost, and before a new box is found."""
 MAX_HELD_FRAMES = 30
@@ -32,7 +32,7 @@ REACH = 2
 
 
 def sensitive_copy(detector: Detector) -> Detector:
-    """A copy that also reports the weak boxes which are to be hidden."""
+    """Return a copy of the detector that also reports the weak boxes which are to be hidden."""
     share = WEAK_SHARE if detector.manifest.spec.calibration else WEAK_SHARE_UNCALIBRATED
     sensitive = copy(detector)
     sensitive.score = share * detector.score
@@ -47,12 +47,12 @@ def hide_detections(results: Iterator[Result]) -> Iterator[Result]:
 
 
 def without_weak_boxes(results: Iterator[Result], detector: Detector) -> Iterator[Result]:
-    """From the results of `sensitive_copy(detector)`, those of the detector itself."""
-    least = np.array(detector.thresholds.of(detector.classes), np.float32)
+    """Reduce the results of `sensitive_copy(detector)` to those of the detector itself."""
+    min_scores = np.array(detector.thresholds.of(detector.classes), np.float32)
     settings = detector.settings
     for result in results:
         found = result.detections
-        strong = found[found.confidence > least[found.class_id]]
+        strong = found[found.confidence > min_scores[found.class_id]]
         yield replace(result, detections=strong, settings=settings)
 
 
@@ -68,7 +68,7 @@ class _Held:
         return self.result.seconds or 0.0
 
     def missing(self, xyxy: Floats) -> Floats:
-        """Those of the boxes that none of this frame's own covers."""
+        """Return those of the boxes that none of this frame's own covers."""
         shared = pairwise_intersection(xyxy, self.result.detections.xyxy)
         uncovered: Bools = shared.max(axis=1, initial=0) < COVERED * box_area(xyxy)
         return xyxy[uncovered]

@@ -19,7 +19,7 @@ FILLED = 0.85
 
 
 def tile_windows(size: Size, tile: Size) -> Ints:
-    """`[windows, 4]` corners: the whole picture first, then evenly spread tiles if it needs any."""
+    """Return `[windows, 4]` corners: the whole picture, and then any evenly spread tiles."""
 
     def spans(length: int, side: int) -> list[tuple[int, int]]:
         count = 1 + max(math.ceil((length - side) / (side * (1 - OVERLAP))), 0)
@@ -32,7 +32,7 @@ def tile_windows(size: Size, tile: Size) -> Ints:
 
 
 def merge_tiles(parts: Sequence[Detections], windows: Ints, iou: float) -> Detections:
-    """One set of detections from each window's, which are in that window's own pixels.
+    """Merge the detections of all windows, which come in each window's own pixels.
 
     A box that a seam cut is dropped if another window saw the object whole. If none did, it is
     joined to its other pieces. One that fills its tile must be confirmed by other windows. What
@@ -67,7 +67,7 @@ def _seen_whole(found: Detections, cut: Bools, grid: BoxGrid) -> Bools:
 def _unconfirmed(
     found: Detections, frames: Floats, cut: Bools, whole: Ints, grid: BoxGrid
 ) -> Bools:
-    """The boxes that fill a tile, and that neither the whole view nor two other tiles agree with.
+    """Mark the boxes that fill a tile, unless the whole view or two other tiles agree.
 
     Models learn from photos that one object often fills, so they give such a box to a tile that
     shows only a part of something larger. Those boxes therefore do not confirm one another.
@@ -82,7 +82,7 @@ def _unconfirmed(
 
 
 def _agreeing(xyxy: Floats, frames: Floats, row: int, rows: Ints) -> Ints:
-    """Those of `rows` that come from another window, and match `row` where both windows look."""
+    """Return those of `rows` that come from another window, and match `row` where both look."""
     rows = rows[(frames[rows] != frames[row]).any(axis=1)]
     shared = _common(frames[rows], frames[row])
     mine, theirs = _common(shared, xyxy[row]), _common(shared, xyxy[rows])
@@ -94,7 +94,7 @@ def _agreeing(xyxy: Floats, frames: Floats, row: int, rows: Ints) -> Ints:
 def _join_pieces(
     found: Detections, frames: Floats, pieces: Bools, keep: Bools, grid: BoxGrid
 ) -> None:
-    """Two pieces are one object if they agree where their tiles overlap. Changes its arguments.
+    """Join pieces that agree where their tiles overlap. The arguments are changed in place.
 
     Each tile gives an object one piece, so that a second, looser box from it widens nothing.
     """

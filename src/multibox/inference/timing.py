@@ -15,7 +15,7 @@ TRIES = 3
 def median_milliseconds(
     detectors: Sequence[Detector], pictures: Iterable[PictureLike]
 ) -> list[float]:
-    """Each detector's time from one resized picture to its boxes."""
+    """Measure each detector's median time from one resized picture to its boxes."""
     turns = [[_milliseconds(detector, picture) for detector in detectors] for picture in pictures]
     return [statistics.median(times) for times in zip(*turns, strict=True)]
 

@@ -24,17 +24,17 @@ _SECRET_IN_PATH = re.compile(
 
 
 def is_url(text: str) -> bool:
-    """Whether it is the URL of a picture, a video or a stream."""
+    """Return whether the text is the URL of a picture, a video or a stream."""
     return bool(_URL.match(text))
 
 
 def is_http(text: str) -> bool:
-    """Whether it is an http or https URL."""
+    """Return whether the text is an http or https URL."""
     return text.lower().startswith(("http://", "https://"))
 
 
 def without_secrets(source: str) -> str:
-    """A URL with no password and no query, fit to print and to store."""
+    """Strip a URL of its password and query, so that it is fit to print and to store."""
     if not is_url(source):
         return source
     scheme, _, rest = source.partition("://")
@@ -49,7 +49,7 @@ def without_secrets(source: str) -> str:
 
 
 def download(url: str) -> bytes:
-    """The content of an http or https URL, which must be within the limits of size and time."""
+    """Fetch the content of an http or https URL, within the limits of size and time."""
     deadline, size = time.monotonic() + DOWNLOAD_SECONDS, 0
     parts: list[bytes] = []
     with request(url) as response:
@@ -71,7 +71,7 @@ def download(url: str) -> bytes:
 
 @contextmanager
 def request(url: str) -> Iterator["HTTPResponse"]:
-    """The answer to a GET request. Any failure, also while it is read, is a `MultiboxError`."""
+    """Send a GET request. Any failure, also while the answer is read, is a `MultiboxError`."""
     import urllib.request as web
     from http.client import HTTPException, InvalidURL
 

@@ -24,7 +24,7 @@ KINDS = {
 
 
 @dataclass(frozen=True)
-class Review:
+class ErrorAnalysis:
     """One picture's detections, each marked as right or as a kind of mistake.
 
     Attributes:
@@ -66,7 +66,7 @@ class Review:
         }
 
 
-def review(sample: Sample, found: Detections) -> Review:
+def analyse_errors(sample: Sample, found: Detections) -> ErrorAnalysis:
     """Sort a picture's mistakes into kinds. `found` must already be cut at the threshold."""
     matches = match_detections(sample, found)
     pairs = overlaps(sample, found, NEAR_IOU)
@@ -93,13 +93,13 @@ def review(sample: Sample, found: Detections) -> Review:
         else:
             kind = "background"
         kinds.append(kind)
-    return Review(sample, found, kinds, target, missed)
+    return ErrorAnalysis(sample, found, kinds, target, missed)
 
 
-def confusion_matrix(reviews: Sequence[Review], classes: int) -> Ints:
+def confusion_matrix(analyses: Sequence[ErrorAnalysis], classes: int) -> Ints:
     """Count by true class (rows) and detected class (columns). The last of each is "nothing"."""
     matrix = np.zeros((classes + 1, classes + 1), int)
-    for each in reviews:
+    for each in analyses:
         truth = np.append(each.sample.class_id, classes)
         rows = np.array([kind != NOT_COUNTED for kind in each.kinds], bool)
         np.add.at(matrix, (truth[each.target[rows]], each.found.class_id[rows]), 1)

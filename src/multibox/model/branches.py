@@ -60,7 +60,7 @@ def _branch_input(images: Tensor, spec: ModelSpec, branch: ModelSpec) -> Tensor:
     if branch.size == largest:
         return images
     size = branch_size(spec, branch, size_of(images))
-    return shrink(images, size, _blocks(largest, branch.size))
+    return shrink(images, size, shrink_blocks(largest, branch.size))
 
 
 def shrink(images: Tensor, size: Size, blocks: Size | None = None) -> Tensor:
@@ -69,12 +69,13 @@ def shrink(images: Tensor, size: Size, blocks: Size | None = None) -> Tensor:
     ONNX's opset 17 cannot filter as it resizes. Where a side shrinks by a large factor, the
     pictures are therefore resized to a multiple of `size`, and then averaged in `blocks`.
     """
-    across, down = blocks or _blocks(size_of(images), size)
+    across, down = blocks or shrink_blocks(size_of(images), size)
     images = functional.interpolate(images, (size[1] * down, size[0] * across), mode="bilinear")
     return images if across == down == 1 else functional.avg_pool2d(images, (down, across))
 
 
-def _blocks(large: Size, small: Size) -> Size:
+def shrink_blocks(large: Size, small: Size) -> Size:
+    """Return the width and height of the blocks that `shrink` averages between these sizes."""
     across, down = (max(round(a / b), 1) for a, b in zip(large, small, strict=True))
     return across, down
 

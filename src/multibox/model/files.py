@@ -78,10 +78,8 @@ def load_model(model: StrPath) -> Model:
             f"{model} is the ONNX file {path}, which can only detect. "
             f"Name {str(model).removesuffix('-int8')} instead."
         )
-    if path.suffix.lower() == ".onnx":
-        raise MultiboxError(
-            f"{path}: an ONNX file can only detect. Name the run or its safetensors."
-        )
+    if path.suffix.lower() in (".onnx", ".tflite"):
+        raise MultiboxError(f"{path}: an export can only detect. Name the run or its safetensors.")
     if path.suffix.lower() != ".safetensors":
         return describe(import_checkpoint(path))
     tensors, manifest = read_tensors(path, Manifest)

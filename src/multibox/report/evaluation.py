@@ -16,7 +16,15 @@ from multibox.core.manifest import Manifest
 from multibox.data.dataset import Dataset, Sample, by_kind
 from multibox.detections import Detections
 from multibox.metrics.comparison import DRAWS, MIN_PICTURES, Comparison
-from multibox.metrics.errors import KINDS, MISNAMED, MISSED, RIGHT, Review, confusion_matrix, review
+from multibox.metrics.errors import (
+    KINDS,
+    MISNAMED,
+    MISSED,
+    RIGHT,
+    ErrorAnalysis,
+    analyse_errors,
+    confusion_matrix,
+)
 from multibox.metrics.scores import RULES, Scores
 from multibox.metrics.voc import Curve, counted
 from multibox.report.pages import THUMBNAIL, marks, thumbnail, write_page
@@ -57,13 +65,13 @@ def evaluation_content(
     manifest: Manifest | None,
 ) -> dict[str, Any]:
     """Gather what `evaluation.html` shows. Mistakes count at the threshold of the best F1."""
-    reviews = [
-        review(sample, each[each.confidence > scores.best_threshold])
+    analyses = [
+        analyse_errors(sample, each[each.confidence > scores.best_threshold])
         for sample, each in zip(samples, found, strict=True)
     ]
     classes = dataset.classes
-    mistakes = Counter(kind for each in reviews for kind in each.mistakes)
-    confusion = confusion_matrix(reviews, len(classes))
+    mistakes = Counter(kind for each in analyses for kind in each.mistakes)
+    confusion = confusion_matrix(analyses, len(classes))
     best = scores.best_threshold if scores.best_f1 else None
     return {
         "scores": scores,
@@ -74,12 +82,12 @@ def evaluation_content(
         "chart": threshold_chart(list(scores.curves.values()), best),
         "curves": {name: _outline(curve) for name, curve in scores.curves.items()},
         "detections": sum(map(len, found)),
-        "right": sum(each.kinds.count(RIGHT) for each in reviews),
+        "right": sum(each.kinds.count(RIGHT) for each in analyses),
         "kinds": KINDS,
         "mistakes": mistakes,
-        "class_errors": _class_errors(reviews, confusion, classes),
+        "class_errors": _class_errors(analyses, confusion, classes),
         "matrix": _matrix(confusion, classes),
-        "worst": _worst_pictures(reviews),
+        "worst": _worst_pictures(analyses),
     }
 
 
@@ -90,11 +98,11 @@ def _outline(curve: Curve) -> str:
 
 
 def _class_errors(
-    reviews: Sequence[Review], confusion: Ints, classes: Sequence[str]
+    analyses: Sequence[ErrorAnalysis], confusion: Ints, classes: Sequence[str]
 ) -> list[dict[str, Any]]:
     """Make a row of error counts for each class that has an object or a box."""
     counts = Counter[tuple[int, str]]()
-    for each in reviews:
+    for each in analyses:
         counts.update(each.mistakes_by_class)
     others = confusion[:-1, :-1] * ~np.eye(len(classes), dtype=bool)
     return [
@@ -125,9 +133,9 @@ def _matrix(counts: Ints, classes: Sequence[str]) -> dict[str, Any]:
     }
 
 
-def _worst_pictures(reviews: Sequence[Review]) -> list[dict[str, Any]]:
+def _worst_pictures(analyses: Sequence[ErrorAnalysis]) -> list[dict[str, Any]]:
     """Choose the worst pictures of all, and then those of each class and kind of mistake."""
-    ranked = sorted((r for r in reviews if r.mistakes), key=lambda r: -len(r.mistakes))
+    ranked = sorted((a for a in analyses if a.mistakes), key=lambda a: -len(a.mistakes))
     tallies = defaultdict[int | str, Counter[int]](Counter)
     for rank, each in enumerate(ranked):
         for (class_id, kind), count in each.mistakes_by_class.items():
@@ -142,7 +150,7 @@ def _worst_pictures(reviews: Sequence[Review]) -> list[dict[str, Any]]:
     ]
 
 
-def _picture(each: Review, further: bool) -> dict[str, Any]:
+def _picture(each: ErrorAnalysis, further: bool) -> dict[str, Any]:
     """Make a gallery's entry for a picture, with its mistakes before its other boxes."""
     sample, found, misnamed = each.sample, each.found, each.misnamed
     labels, kinds = [], []

@@ -47,7 +47,7 @@ class Detection(BaseModel):
 
 
 class Result(BaseModel):
-    """As a line of `multibox detect --json`."""
+    """The detections in one picture, in the form of a line of `multibox detect --json`."""
 
     source: str = Field(description="The name of the uploaded file, or `upload`.")
     width: int
@@ -60,7 +60,7 @@ class Result(BaseModel):
 
 
 class Health(BaseModel):
-    """If the server has a token, only a request with it is told of the model."""
+    """The server's state. If it has a token, only a request with it is told of the model."""
 
     status: Literal["ok"]
     model: str | None = Field(default=None, description="The design.")
@@ -70,7 +70,7 @@ class Health(BaseModel):
 
 
 class Refusal(BaseModel):
-    """The cause, and the cure where there is one."""
+    """Why a request was refused, with the cure where there is one."""
 
     detail: str
 
@@ -98,7 +98,7 @@ REFUSALS: dict[int | str, dict[str, Any]] = {
 
 
 def create_app(detector: Detector, access: Access) -> FastAPI:
-    """The ASGI application."""
+    """Build the ASGI application."""
     workers = Workers(detector)
     reported = [detector.classes[index] for index in detector.reported_ids]
 
@@ -132,8 +132,8 @@ def create_app(detector: Detector, access: Access) -> FastAPI:
             score = _checked_score(detector, request.query_params.multi_items(), upload.fields)
             size, found = await unless_hung_up(request, workers.detect(upload.content, score))
             extra = {"preview": await workers.preview(upload.content)} if preview else {}
-        least = detector.thresholds.changed(score, detector.classes).of(reported)
-        settings = detector.settings | {"threshold": max(least)}
+        min_scores = detector.thresholds.changed(score, detector.classes).of(reported)
+        settings = detector.settings | {"threshold": max(min_scores)}
         answer = result.Result(Source(UNNAMED, Path(UNNAMED)), size, found, settings=settings)
         return JSONResponse(answer.to_json() | {"source": upload.name} | extra)
 
@@ -153,7 +153,7 @@ def create_app(detector: Detector, access: Access) -> FastAPI:
 def _checked_score(
     detector: Detector, query: list[tuple[str, str]], fields: list[tuple[str, str]]
 ) -> str | None:
-    """The score that a request gives in its URL or its form. No other setting is passed over."""
+    """Return the score that a request gives in its URL or form, and refuse other settings."""
     settings = [pair for pair in query if pair[0] != "preview"] + fields
     if unknown := [key for key, _ in settings if key != "score"]:
         message = f"{unknown[0]!r} is not understood. Give score, or in the URL also preview."

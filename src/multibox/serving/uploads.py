@@ -20,7 +20,7 @@ UNNAMED = "upload"
 
 
 class Upload(NamedTuple):
-    """`name` is only ever text for the answer. `fields` are a form's other parts."""
+    """An uploaded file and the form's other `fields`. `name` is only ever text for the answer."""
 
     name: str
     content: bytes
@@ -28,7 +28,7 @@ class Upload(NamedTuple):
 
 
 async def read_upload(request: Request) -> Upload:
-    """The body itself, or the one file of a multipart form."""
+    """Read the picture, which is the body itself or the one file of a multipart form."""
     _check_length(int(request.headers.get("content-length", 0)))
     length = 0
 

@@ -42,7 +42,7 @@ class Workers:
 
     @contextmanager
     def place_in_queue(self) -> Iterator[None]:
-        """Take one before reading a body, so that the queue's limit bounds memory too."""
+        """Hold a place in the queue. Take it before reading a body, to bound memory too."""
         if self._requests >= MAX_REQUESTS:
             message = f"{MAX_REQUESTS} requests are waiting already. Try again shortly."
             raise HTTPException(503, message, {"Retry-After": "1"})
@@ -53,7 +53,7 @@ class Workers:
             self._requests -= 1
 
     async def detect(self, content: bytes, score: str | None) -> tuple[Size, Detections]:
-        """The upright size of the picture in a file's bytes, and what is in it.
+        """Return the upright size of the picture in a file's bytes, and its detections.
 
         If the call is cancelled, whatever has not yet begun is dropped.
         """
@@ -69,7 +69,7 @@ class Workers:
                 raise HTTPException(status, str(error)) from None
 
     async def preview(self, content: bytes) -> str:
-        """A picture that `detect` has accepted, as it was decoded, in a `data:` URL of a JPEG."""
+        """Return a picture that `detect` accepted, as decoded, in a `data:` URL of a JPEG."""
         return await asyncio.wrap_future(self._decoders.submit(_preview, content))
 
     def close(self) -> None:
@@ -90,7 +90,7 @@ class Workers:
             raise HTTPException(400, str(error)) from None
 
     def _run_batch(self) -> None:
-        """It is called once for each job, so an earlier call may have left it nothing to do."""
+        """Run the next batch, if any. Each job calls this, so an earlier call may have run it."""
         batch: list[_Job] = []
         while self._jobs and len(batch) < self._detector.batch:
             if batch and self._jobs[0].score != batch[0].score:

@@ -15,7 +15,7 @@ BOX_COLUMNS = ("bboxX", "bboxY", "bboxWidth", "bboxHeight")
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Only observations of one picture count. Those of a whole event have no box."""
+    """Read the observations of single pictures. Those of a whole event have no box."""
     labels = Labels()
     labels.read_each(files, partial(_read_file, labels))
     package = ("media.csv", "deployments.csv", "datapackage.json")

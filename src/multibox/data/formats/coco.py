@@ -39,7 +39,7 @@ _STRING_OR_NAN = re.compile(r'("(?:[^"\\]|\\.)*+"?)|NaN|-?Infinity')
 
 
 class _Annotation(Struct, gc=False):
-    """Masks take most of a file, so one is parsed only where there is no `bbox`."""
+    """One annotation. Masks take most of a file, so one is parsed only if there is no `bbox`."""
 
     image_id: int | float | str | None
     category_id: int | float | str | None
@@ -61,7 +61,7 @@ class _Document(Struct):
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Classes are joined by name, so ids may differ from file to file."""
+    """Read COCO files. Classes are joined by name, so ids may differ from file to file."""
     if any(file.name.startswith("instances_") for file in files):
         others = [file for file in files if file.name.startswith(OTHER_TASKS)]
         inventory.set_aside(others, "COCO's other tasks")
@@ -149,7 +149,7 @@ def _parse(file: Path) -> _Document:
 
 
 def id_key(source_id: object) -> str:
-    """A file that went through a data frame may have 1.0 in one place and 1 in another."""
+    """Normalise an id, since a file from a data frame may have both 1.0 and 1 for it."""
     return str(source_id).removesuffix(".0")
 
 
@@ -180,24 +180,23 @@ def _corners(item: _Annotation, file: Path, problems: list[Problem]) -> Corners:
 
 
 def write(dataset: Dataset, out: Path) -> None:
-    """`annotations/instances_<split>.json`. Ids that came from a COCO file are kept."""
+    """Write `annotations/instances_<split>.json`. Ids that came from a COCO file are kept."""
     (out / "annotations").mkdir(parents=True)
     ids = _own_or_new([dataset.class_source_ids.get(name) for name in dataset.classes])
     for split, samples in dataset.splits.items():
-        content = document(samples, dataset.classes, ids, image_ids(samples))
+        content = _document(samples, dataset.classes, ids)
         (out / "annotations" / f"instances_{split}.json").write_text(json.dumps(content))
 
 
 def image_ids(samples: Sequence[Sample]) -> list[Any]:
-    """The ids that a COCO file of these samples has."""
+    """Return the image ids that a COCO file of these samples has."""
     return _own_or_new([sample.source_id for sample in samples])
 
 
-def document(
-    samples: Sequence[Sample], classes: Sequence[str], class_ids: Sequence[int], ids: Sequence[Any]
+def _document(
+    samples: Sequence[Sample], classes: list[str], class_ids: list[int]
 ) -> dict[str, Any]:
-    """Samples as the content of a COCO file."""
-    numbers = count(1)
+    ids, numbers = image_ids(samples), count(1)
     return {
         "info": {},
         "licenses": [],

@@ -15,7 +15,7 @@ SIGNATURES = {".json": rf"{_BOX}|\A\s*+\[\s*+\{{\s*+{_PICTURE}[^\[{{]*?{_NO_BOX}
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Roboflow writes a file per split, and labelImg one per picture."""
+    """Read Create ML files, of which Roboflow writes one per split and labelImg one per picture."""
     labels = Labels()
     labels.read_each(files, _read_file)
     return labels

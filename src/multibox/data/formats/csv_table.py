@@ -83,7 +83,7 @@ _CLASS_LIST = re.compile(r"(?:.+,\d++\s*+)++")
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Where Open Images' list of class descriptions lies near, its names replace the codes."""
+    """Read tables with a header. Open Images' class descriptions, if near, replace its codes."""
     lists = [file for file in inventory.others if re.search(r"class-desc.*\.csv$", file.name)]
     inventory.used.update(lists)
     names = {
@@ -145,7 +145,7 @@ def _read_file(labels: Labels, numbered: list[Path], file: Path) -> Iterable[Rec
 
 
 def read_retinanet(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Rows of a picture, four corners and a class. `classes.csv` gives the classes' order."""
+    """Read rows of a picture, four corners and a class. `classes.csv` orders the classes."""
     labels = Labels()
     labels.read_each(files, partial(_read_headerless, labels))
     for file in inventory.unrecognised(".csv"):
@@ -169,7 +169,7 @@ def _read_headerless(labels: Labels, file: Path) -> list[Record]:
 def _read_rows(
     labels: Labels, file: Path, delimiter: str, header: list[str], rows: Iterator[Row]
 ) -> list[Record]:
-    """A record for each picture that the rows under a header name. Faulty rows go to `labels`."""
+    """Make a record of each picture that the rows name. Faulty rows go to `labels`."""
     columns = _columns(header, file, 1)
     layout = next((keys for keys in LAYOUTS if set(keys) <= set(columns)), None)
     if layout is None:
@@ -230,7 +230,7 @@ def _corners(layout: Sequence[str], row: dict[str, str], file: Path, line: int) 
 
 
 def _bbox_cell(cell: str, file: Path, line: int) -> list[Corners]:
-    """One box or a list of them, as Python or NumPy prints it."""
+    """Parse one box or a list of them, as Python or NumPy prints it."""
     try:
         if "{" in cell:
             value = ast.literal_eval(cell)
@@ -285,7 +285,7 @@ def _columns(cells: list[str], file: Path, line: int) -> dict[str, int]:
 
 
 def write(dataset: Dataset, out: Path) -> None:
-    """`<split>_labels.csv`. A picture with no objects has one row with no box."""
+    """Write `<split>_labels.csv`. A picture with no objects has one row with no box."""
     for split, samples in dataset.splits.items():
         with (out / f"{split}_labels.csv").open("w", encoding="utf-8", newline="") as file:
             table = csv.writer(file)

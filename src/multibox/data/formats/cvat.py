@@ -32,7 +32,7 @@ NO_AREA_TYPES = {"tag", "points", "polyline", "skeleton", "cuboid"}
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Each box, polygon, ellipse and mask becomes the upright box that encloses it."""
+    """Read each box, polygon, ellipse and mask as the upright box that encloses it."""
     labels = Labels()
     tags: set[str] = set()
     labels.read_each(files, partial(_read_file, labels, tags))

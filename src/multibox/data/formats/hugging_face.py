@@ -32,7 +32,7 @@ CLASS_KEYS = (
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Boxes are x, y, width and height in pixels, as in Hugging Face's own guides."""
+    """Read boxes as x, y, width and height in pixels, as in Hugging Face's own guides."""
     labels = Labels()
     labels.read_each(files, partial(_read_file, labels))
     names = {box.name for record in labels.records for box in record.boxes} - {""}
@@ -63,7 +63,7 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
 
 
 def _objects(objects: Any) -> list[dict[str, Any]]:
-    """A dictionary for each object. The usual form is the other way round: a list for each key."""
+    """Return a dictionary for each object, also from the usual form of a list for each key."""
     if isinstance(objects, list):
         return objects
     columns = {key: objects[key] for key in (*BOX_KEYS, *CLASS_KEYS, "iscrowd") if key in objects}

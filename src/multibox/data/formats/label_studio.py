@@ -35,7 +35,7 @@ Json = dict[str, Any]
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Only what a person submitted counts: predictions, drafts and skipped tasks do not."""
+    """Read what a person submitted, and pass over predictions, drafts and skipped tasks."""
     labels = Labels()
     labels.read_each(files, partial(_read_file, labels))
     return labels
@@ -74,7 +74,7 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
 
 
 def _picture_name(data: Json) -> str:
-    """The path in the task's URL. Local storage has it in a query: `/data/local-files/?d=a.jpg`."""
+    """Take the path from a task's URL, or from local storage's `/data/local-files/?d=a.jpg`."""
     texts = [value for value in data.values() if isinstance(value, str)]
     pictures = [text for text in texts if re.search(PICTURE_SUFFIX, text, re.IGNORECASE)]
     url = str(data["image"] if "image" in data or not pictures else pictures[0])
@@ -83,7 +83,7 @@ def _picture_name(data: Json) -> str:
 
 
 def _regions(results: Sequence[Json]) -> list[Json]:
-    """Each region as JSON-MIN has it. A shape and its label may be two results with one id."""
+    """Flatten results to regions as in JSON-MIN. A shape and its label may be two results."""
     regions: dict[object, Json] = {}
     for index, result in enumerate(results):
         value = result.get("value", {})
@@ -93,7 +93,7 @@ def _regions(results: Sequence[Json]) -> list[Json]:
 
 
 def _is_drawn(region: Json) -> bool:
-    """A choice or a text about the whole picture is not."""
+    """Return whether a region is a shape, and not a choice or a text about the whole picture."""
     return not {"x", "points", "rle"}.isdisjoint(region)
 
 
@@ -105,7 +105,7 @@ def _class_of(region: Json) -> str:
 
 
 def _corners(region: Json) -> Corners | None:
-    """As fractions. A turn is worked out in pixels, where both axes have the same unit."""
+    """Return a region's box as fractions. A rotation is worked out in pixels, which are square."""
     if "points" in region:
         return enclose([value / 100 for x, y in region["points"] for value in floats((x, y))])
     if "height" not in region and "radiusX" not in region:
@@ -128,7 +128,7 @@ def _corners(region: Json) -> Corners | None:
 
 
 def write(dataset: Dataset, out: Path) -> None:
-    """`tasks.json` to import, and the labelling interface that its tasks refer to.
+    """Write `tasks.json` to import, and the labelling interface that its tasks refer to.
 
     Splits are told by the pictures' folders, so they survive an export from Label Studio.
     """

@@ -36,7 +36,7 @@ Json = dict[str, Any]
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Each rectangle, polygon, circle and ellipse becomes the box that encloses it."""
+    """Read each rectangle, polygon, circle and ellipse as the box that encloses it."""
     labels = Labels()
     labels.read_each(files, partial(_read_file, labels.problems))
     return labels
@@ -68,12 +68,12 @@ def _read_file(problems: list[Problem], file: Path) -> Iterator[Record]:
 
 
 def _items(collection: Json | list[Json]) -> list[Json]:
-    """Version 1 keeps in an object what version 2 keeps in a list."""
+    """List a collection, which is an object in version 1 and a list in version 2."""
     return list(collection.values() if isinstance(collection, dict) else collection)
 
 
 def _from_csv(file: Path) -> Json:
-    """The rows of a CSV export, laid out as the JSON export."""
+    """Read the rows of a CSV export, and lay them out as the JSON export."""
     text = read_text(file)
     delimiter = text.lower().partition(SHAPE_COLUMN)[0].rstrip('" ')[-1:]
     rows = table_rows(text, delimiter if delimiter in {";", "\t"} else ",", file)
@@ -96,7 +96,7 @@ def _from_csv(file: Path) -> Json:
 
 
 def _class_attribute(regions: Sequence[Json], file: Path) -> str | None:
-    """The attribute that holds the class, or `None` if the regions have none."""
+    """Find the attribute that holds the class, or `None` if the regions have none."""
     filled = (item for region in regions for item in region.get("region_attributes", {}).items())
     keys = {key.lower(): key for key, value in filled if value or value == 0}
     known = [keys[key] for key in CLASS_ATTRIBUTES if key in keys]

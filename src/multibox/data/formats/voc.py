@@ -33,7 +33,7 @@ CORNERS = ("xmin", "ymin", "xmax", "ymax")
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Only an object's own shapes count, never those of a `part`."""
+    """Read each object's own shapes, and never those of a `part`."""
     labels = Labels(split_lists=inventory.take_split_lists())
     labels.read_each(files, partial(_read_file, labels))
     return labels
@@ -91,7 +91,7 @@ def _corners(shape: Element, item: Element, file: Path) -> Corners:
 
 
 def write(dataset: Dataset, out: Path) -> None:
-    """`Annotations` and `ImageSets/Main`."""
+    """Write the folders `Annotations` and `ImageSets/Main`."""
     lists, annotations = out / "ImageSets" / "Main", out / "Annotations"
     lists.mkdir(parents=True)
     annotations.mkdir()
@@ -103,7 +103,7 @@ def write(dataset: Dataset, out: Path) -> None:
 
 
 def whole_pixels(sample: Sample) -> Ints:
-    """VOC's scorers read whole numbers. A box keeps two pixels, so that its corners differ."""
+    """Round boxes for VOC's scorers. Each keeps two pixels, so that its corners differ."""
     low = np.minimum(sample.xyxy[:, :2].round(), np.array(sample.size) - 2).clip(0)
     return np.hstack([low, np.maximum(sample.xyxy[:, 2:].round(), low + 2)]).astype(np.int64)
 

@@ -31,7 +31,7 @@ class _Row(NamedTuple):
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """A picture with no label file is background."""
+    """Read YOLO labels and their YAML file, if any. A picture with no label file is background."""
     labels = Labels(unlabelled_is_background=True)
     configs = [file for file in files if suffix_of(file) in yolo_config.SUFFIXES]
     if configs:
@@ -64,7 +64,7 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
 
 
 def read_predictions(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """Rows that end in a score. Indices serve as names, unless the folder has a class list."""
+    """Read rows that end in a score. Indices serve as names, unless there is a class list."""
     configs = [file for file in files if suffix_of(file) in yolo_config.SUFFIXES]
     config = yolo_config.choose(configs, inventory) if configs else yolo_config.Config(files[0])
     names = yolo_config.class_names(config, inventory, []) or {}
@@ -99,7 +99,7 @@ def _labels_of(pictures: Path) -> Path:
 
 
 def _cells(file: Path) -> Iterator[tuple[int, list[str]]]:
-    """The line number and the cells of each row that is not empty."""
+    """Yield the line number and the cells of each row that is not empty."""
     for line, text in enumerate(read_text(file).splitlines(), 1):
         cells = [cell.rstrip(",") for cell in text.partition("#")[0].replace(";", " ").split()]
         cells = [cell for cell in (cells[0].split(",") if len(cells) == 1 else cells) if cell]
@@ -143,7 +143,7 @@ def _row(record: Record, line: int, cells: list[str], names: dict[int, str] | No
 
 
 def _add_boxes(rows: Sequence[_Row], has_keypoints: bool, labels: Labels) -> None:
-    """Longer rows are polygons, unless all of them are a box with keypoints or with attributes."""
+    """Add each row's box. Long rows are polygons, unless all end in keypoints or attributes."""
     long = [row.values for row in rows if len(row.values) > 5]
     keypoints = has_keypoints or all(map(_ends_in_keypoints, long))
     attributes = not keypoints and all(map(_ends_in_attributes, long))
@@ -171,17 +171,17 @@ def _starts_with_box(values: Sequence[float]) -> bool:
 
 
 def _ends_in_keypoints(values: Sequence[float]) -> bool:
-    """Whether a box is followed by x, y and a visibility of 0, 1 or 2, for each keypoint."""
+    """Return whether a box is followed by each keypoint's x, y and visibility of 0, 1 or 2."""
     return _starts_with_box(values) and len(values) % 3 == 1 and set(values[6::3]) <= {0, 1, 2}
 
 
 def _ends_in_attributes(values: Sequence[float]) -> bool:
-    """Whether a box is followed by whole numbers only, which a polygon's fractions are not."""
+    """Return whether a box is followed by whole numbers only, unlike a polygon's fractions."""
     return _starts_with_box(values) and all(value.is_integer() for value in values[4:])
 
 
 def write(dataset: Dataset, out: Path) -> None:
-    """`data.yaml`, and `labels/<split>` beside `images/<split>`.
+    """Write `data.yaml`, and `labels/<split>` beside `images/<split>`.
 
     Ultralytics requires a `val`. Without one, two lists name the pictures that `train` would hold
     back, and the rest.

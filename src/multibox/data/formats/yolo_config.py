@@ -44,7 +44,7 @@ class Config:
 
 
 def read_config(file: Path) -> Config:
-    """Every value stays text, so that a class may be called `no` or `007`."""
+    """Read a YAML file with every value as text, so that a class may be called `no` or `007`."""
     if file.stat().st_size > MAX_YAML_BYTES:
         raise MultiboxError(
             f"{file}: larger than the limit of {MAX_YAML_BYTES >> 10} KiB for a YAML file. List "
@@ -64,7 +64,7 @@ def read_config(file: Path) -> Config:
 
 
 def choose(files: Sequence[Path], inventory: Inventory) -> Config:
-    """The one YAML file that describes the data. One with class names counts before one without."""
+    """Choose the one YAML file that describes the data, and prefer one with class names."""
     configs = [read_config(file) for file in files]
     first, *others = [config for config in configs if "names" in config.content] or configs
     if others:
@@ -74,7 +74,7 @@ def choose(files: Sequence[Path], inventory: Inventory) -> Config:
 
 
 def above(label_file: Path, inventory: Inventory) -> Config:
-    """The description just above a lone split's folder, if the folder has no class list."""
+    """Find the YAML file just above a lone split's folder, if the folder has no class list."""
     root = Path(os.path.abspath(inventory.root))
     folders = [*label_file.absolute().parents[1:3], *([root.parent] if role_of(root.name) else [])]
     for folder in () if _class_lists(inventory) else folders:
@@ -85,7 +85,7 @@ def above(label_file: Path, inventory: Inventory) -> Config:
 
 
 def _class_lists(inventory: Inventory) -> list[Path]:
-    """The labels of a picture called `classes.jpg` are no class list."""
+    """List the files of class names. The labels of a picture called `classes.jpg` are none."""
     candidates = inventory.unrecognised(".names", ".txt", ".labels")
     return [f for f in candidates if suffix_of(f) == ".names" or f.name.lower() in CLASS_LISTS]
 
@@ -93,7 +93,7 @@ def _class_lists(inventory: Inventory) -> list[Path]:
 def class_names(
     config: Config, inventory: Inventory, problems: list[Problem]
 ) -> dict[int, str] | None:
-    """Class names by index: from the YAML's `names`, else from a list, else from its `nc`."""
+    """Return class names by index: from the YAML's `names`, else a list, else its `nc`."""
     lists = _class_lists(inventory)
     inventory.used.update(lists)
     if "names" in config.content:
@@ -174,7 +174,7 @@ def add_splits(labels: Labels, config: Config) -> list[Path]:
 
 
 def _entries(config: Config) -> list[tuple[str, str]]:
-    """Each split's name with each of its paths."""
+    """Pair each split's name with each of its paths."""
     values = {
         split: value if isinstance(value, list) else [value]
         for split, value in config.content.items()
@@ -213,7 +213,7 @@ def _as_stated(config: Config, path: str) -> Iterator[Path]:
 
 
 def _endings(beside: Path, path: str) -> Iterator[Path]:
-    """Ever shorter endings of a path, beside the YAML."""
+    """Yield ever shorter endings of a path, each placed beside the YAML file."""
     parts = [p for p in PurePosixPath(path).parts if p.strip("/.") and not p.endswith(":")][-8:]
     yield from (beside.joinpath(*parts[start:]) for start in range(len(parts) - 1))
     # The `images` of a missing `test/images` must not turn into some other folder of that name.
@@ -222,7 +222,7 @@ def _endings(beside: Path, path: str) -> Iterator[Path]:
 
 
 def _listed_folders(file: Path, config: Config) -> Iterator[Path]:
-    """The folders that a list's lines point into, from the list's own folder or the YAML's."""
+    """Yield the folders that a list's lines point into, from its own folder or the YAML's."""
     lines = read_text(file).replace("\\", "/").splitlines()
     for folder in dict.fromkeys(os.path.dirname(line.strip()) for line in lines if line.strip()):
         places = (file.parent / folder, *_as_stated(config, folder), *_endings(file.parent, folder))
