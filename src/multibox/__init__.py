@@ -2,6 +2,7 @@
 
 import os
 from importlib import import_module
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -12,20 +13,36 @@ if TYPE_CHECKING:
     from multibox.core.spec import PriorSpec as PriorSpec
     from multibox.data.convert import save_dataset as save_dataset
     from multibox.data.dataset import Dataset as Dataset
+    from multibox.data.dataset import Problem as Problem
+    from multibox.data.dataset import Sample as Sample
     from multibox.data.load import load_dataset as load_dataset
     from multibox.detections import Detection as Detection
     from multibox.detections import Detections as Detections
     from multibox.inference.detector import Detector as Detector
+    from multibox.inference.result import Result as Result
+    from multibox.inference.tracking.totals import Counts as Counts
+    from multibox.inference.tracking.totals import Event as Event
+    from multibox.inference.tracking.totals import Totals as Totals
+    from multibox.labelling.draft import Draft as Draft
+    from multibox.metrics.comparison import Comparison as Comparison
+    from multibox.metrics.operating_points import OperatingPoints as OperatingPoints
+    from multibox.metrics.scores import ClassScores as ClassScores
+    from multibox.metrics.scores import Scores as Scores
+    from multibox.metrics.suspects import Suspect as Suspect
     from multibox.model.designs import DESIGNS as DESIGNS
+    from multibox.workflows.check import Checked as Checked
     from multibox.workflows.check import check as check
+    from multibox.workflows.detect import Summary as Summary
     from multibox.workflows.detect import detect as detect
     from multibox.workflows.evaluate import compare as compare
     from multibox.workflows.evaluate import evaluate as evaluate
     from multibox.workflows.explain import explain as explain
+    from multibox.workflows.export import Exported as Exported
     from multibox.workflows.export import export as export
     from multibox.workflows.info import info as info
     from multibox.workflows.label import label as label
     from multibox.workflows.serve import serve as serve
+    from multibox.workflows.track import TrackSummary as TrackSummary
     from multibox.workflows.track import track as track
     from multibox.workflows.train import train as train
 
@@ -33,43 +50,43 @@ if TYPE_CHECKING:
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
-_HOMES = {
-    "DESIGNS": "model.designs",
-    "Manifest": "core.manifest",
-    "ModelSpec": "core.spec",
-    "NMSSpec": "core.spec",
-    "PriorSpec": "core.spec",
-    "Dataset": "data.dataset",
-    "Detection": "detections",
-    "Detections": "detections",
-    "Detector": "inference.detector",
-    "MultiboxError": "core.errors",
-    "compare": "workflows.evaluate",
-    "label": "workflows.label",
-    "load_dataset": "data.load",
-    "save_dataset": "data.convert",
-    **{
-        name: f"workflows.{name}"
-        for name in (
-            "check",
-            "detect",
-            "evaluate",
-            "explain",
-            "export",
-            "info",
-            "serve",
-            "track",
-            "train",
-        )
-    },
+_EXPORTS = {
+    "core.errors": ["MultiboxError"],
+    "core.manifest": ["Manifest"],
+    "core.spec": ["ModelSpec", "NMSSpec", "PriorSpec"],
+    "data.convert": ["save_dataset"],
+    "data.dataset": ["Dataset", "Problem", "Sample"],
+    "data.load": ["load_dataset"],
+    "detections": ["Detection", "Detections"],
+    "inference.detector": ["Detector"],
+    "inference.result": ["Result"],
+    "inference.tracking.totals": ["Counts", "Event", "Totals"],
+    "labelling.draft": ["Draft"],
+    "metrics.comparison": ["Comparison"],
+    "metrics.operating_points": ["OperatingPoints"],
+    "metrics.scores": ["ClassScores", "Scores"],
+    "metrics.suspects": ["Suspect"],
+    "model.designs": ["DESIGNS"],
+    "workflows.check": ["Checked", "check"],
+    "workflows.detect": ["Summary", "detect"],
+    "workflows.evaluate": ["compare", "evaluate"],
+    "workflows.explain": ["explain"],
+    "workflows.export": ["Exported", "export"],
+    "workflows.info": ["info"],
+    "workflows.label": ["label"],
+    "workflows.serve": ["serve"],
+    "workflows.track": ["TrackSummary", "track"],
+    "workflows.train": ["train"],
 }
-__all__ = sorted(_HOMES)
+"""The public names, by module. The imports above repeat them for type checkers and editors."""
+__all__ = sorted(chain.from_iterable(_EXPORTS.values()))
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module 'multibox' has no attribute {name!r}")
-    return getattr(import_module(f"multibox.{_HOMES[name]}"), name)
+    for module, names in _EXPORTS.items():
+        if name in names:
+            return getattr(import_module(f"multibox.{module}"), name)
+    raise AttributeError(f"module 'multibox' has no attribute {name!r}")
 
 
 def __dir__() -> list[str]:
