@@ -8,11 +8,11 @@ from multibox.cli.main import COMMANDS, app
 
 
 @pytest.mark.parametrize("name", COMMANDS)
-def test_help_names_the_values_of_options(cli, name):
+def test_help_names_the_values_and_not_their_types(cli, name):
     code, text, _ = cli(name, "--help")
     assert code == 0
     assert text.startswith(f"Usage: multibox {name} [OPTIONS]")
-    assert not re.search(r"<(list|str|int|float|path)", text.partition("Options:")[2])
+    assert not re.search(r"<(list|str|int|float|path)|\{[A-Z]+\}", text)
 
 
 def test_the_examples_in_help_are_valid_commands(cli):

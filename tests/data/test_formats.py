@@ -304,4 +304,5 @@ def test_a_new_format_is_one_reader_and_one_line(monkeypatch):
 
 
 def test_the_help_lists_every_readable_format():
-    assert set(READABLE) <= set(options.Format.__metadata__[0].help.replace(",", " ")[:-1].split())
+    listed = options.LabelFormatOption.__metadata__[0].help
+    assert set(READABLE) <= set(listed.replace(",", " ")[:-1].split())

@@ -4,19 +4,44 @@ import atexit
 import gc
 import io
 import logging
+import re
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from multibox.cli import data, detect, evaluate, label, models, serve, track, train
 from multibox.core.errors import MultiboxError
 from multibox.core.memory import reuse_freed_memory
 from multibox.core.progress import console, log
+
+
+class _Command(TyperCommand):
+    """A command whose help writes `DATA` and `--size SIZE`, without Typer's braces and types."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        for parameter in self.params:
+            name = max(parameter.opts, key=len).lstrip("-")
+            parameter.metavar = parameter.metavar or name.upper()
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [re.sub("[{}]", "", piece) for piece in super().collect_usage_pieces(ctx)]
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        rows = list(filter(None, (each.get_help_record(ctx) for each in self.get_params(ctx))))
+        arguments = [(term.split()[0], text) for term, text in rows if not term.startswith("-")]
+        if arguments:
+            with formatter.section("Arguments"):
+                formatter.write_dl(arguments)
+        with formatter.section("Options"):
+            formatter.write_dl([row for row in rows if row[0].startswith("-")])
+
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -40,7 +65,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 for name, command in COMMANDS.items():
     summary = (command.__doc__ or "").partition("\n")[0].partition(". ")[0].rstrip(".")
-    app.command(name, short_help=f"{summary}.")(command)
+    app.command(name, cls=_Command, short_help=f"{summary}.")(command)
 
 
 def _print_version(asked: bool) -> None:
@@ -68,16 +93,6 @@ def _root(
     """
 
 
-def _with_metavars(app: typer.Typer) -> Callable[..., object]:
-    """The program, whose help writes `--size SIZE` where Typer would write a Python type."""
-    program = typer.main.get_group(app)
-    for command in program.commands.values():
-        for parameter in command.params:
-            name = max(parameter.opts, key=len).lstrip("-")
-            parameter.metavar = parameter.metavar or name.upper()
-    return program
-
-
 class _Handler(logging.Handler):
     """Prints through the console that draws the progress bars, so that neither breaks the other."""
 
@@ -88,7 +103,7 @@ class _Handler(logging.Handler):
 
 @contextmanager
 def _stopping_as_on_ctrl_c() -> Iterator[None]:
-    """`docker stop` and a closed terminal let a command finish its files, as Ctrl-C does."""
+    """Let a command finish its files on `docker stop` or a closed terminal, as on Ctrl-C."""
     asked = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     # `nohup` ignores SIGHUP on purpose.
     numbers = [number for number in asked if signal.getsignal(number) == signal.SIG_DFL]
@@ -109,7 +124,7 @@ def _stopping_as_on_ctrl_c() -> Iterator[None]:
 
 
 def main() -> None:
-    """The entry point. Whatever affects the whole process is set here, and not in the library."""
+    """Run the program. Whatever affects the whole process is set here, and not in the library."""
     reuse_freed_memory()
     atexit.register(gc.freeze)  # Collecting every module at exit takes a tenth of a short run.
     if isinstance(sys.stdout, io.TextIOWrapper):
@@ -121,7 +136,7 @@ def main() -> None:
     warnings.filterwarnings("ignore", module="PIL")  # It warns of odd EXIF and of large pictures.
     try:
         with _stopping_as_on_ctrl_c():
-            _with_metavars(app)(prog_name="multibox")
+            app(prog_name="multibox")
     except MultiboxError as error:
         log.error("%s", error)
         sys.exit(1)

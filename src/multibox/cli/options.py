@@ -43,7 +43,7 @@ RunSize = Annotated[
 
 
 def parse_size(text: str | None) -> Size | None:
-    """`320` or `480x288`."""
+    """Parse a size such as `320` or `480x288`."""
     if text is None:
         return None
     if not (match := re.fullmatch(r"([1-9]\d*)(?:[xX]([1-9]\d*))?", text.strip())):
