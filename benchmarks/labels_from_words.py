@@ -58,11 +58,11 @@ def main(voc, out):
         "empty": draft.empty,
         "unsure": draft.unsure,
     }
-    for name, verdicts in groups.items():
-        rows = [counts(one.labels, truth[one.file.name]) for one in verdicts]
+    for name, group in groups.items():
+        rows = [counts(one.labels, truth[one.file.name]) for one in group]
         right, wrong, objects = np.array(rows, int).reshape(-1, 3).sum(axis=0)
         print(
-            f"{name}: {len(verdicts)} pictures, {objects} objects, {right} right and {wrong} wrong "
+            f"{name}: {len(group)} pictures, {objects} objects, {right} right and {wrong} wrong "
             f"labels, precision {right / max(right + wrong, 1):.3f}, "
             f"recall {right / max(objects, 1):.3f}"
         )

@@ -6,19 +6,17 @@ from pathlib import Path
 import numpy as np
 import pytest
 from helpers import boxes_of, exif, film, kinds, snapshot, write
+from labelling.colours import LEFT, RIGHT, photo
 from lxml import etree
-from PIL import Image, ImageDraw
 
 import multibox
 from multibox import MultiboxError, load_dataset
 from multibox.data.formats import WRITERS
-from multibox.detections import Detections
-from multibox.labelling.answers import Answer, Answers
 from multibox.labelling.folder import DraftFolder
-from multibox.labelling.judging import judge
+from multibox.labelling.labellers import Answer
+from multibox.labelling.proposals import propose
 
 CLASSES = "red,green"
-LEFT, RIGHT = (10, 20, 40, 60), (60, 10, 90, 50)
 SURE = {
     "a.png": [("red", *LEFT)],
     "b.png": [("red", *LEFT), ("green", *RIGHT)],
@@ -27,57 +25,13 @@ SURE = {
 }
 
 
-def photo(name, *objects, **options):
-    """Each object is a box, a channel and a score, which becomes its brightness."""
-    image = Image.new("RGB", (100, 80), (0, 0, sum(name.encode()) % 256))
-    for (x0, y0, x1, y1), channel, score in objects:
-        colour = tuple(round(255 * score) * (channel == i) for i in range(3))
-        ImageDraw.Draw(image).rectangle((x0, y0, x1 - 1, y1 - 1), colour)
-    path = Path("photos", name)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    image.save(path, **options)
-
-
-class ColourFinder:
-    """Stands in for the model: class 0 is whatever is red, and class 1 whatever is green."""
-
-    def __init__(self):
-        self.calls, self.before_call = 0, lambda: None
-
-    def __call__(self, picture, score):
-        self.before_call()
-        self.calls += 1
-        channels = picture.image.split()[:2]
-        rows = [
-            (*c.getbbox(), c.getextrema()[1] / 255, i)
-            for i, c in enumerate(channels)
-            if c.getbbox()
-        ]
-        table = np.array(rows, float).reshape(-1, 6)
-        return Detections(table[:, :4], table[:, 4], table[:, 5].astype(int), ("", ""))
-
-
-@pytest.fixture
-def model(monkeypatch):
-    photo("a.png", (LEFT, 0, 0.9))
-    photo("b.png", (LEFT, 0, 0.9), (RIGHT, 1, 0.3))
-    photo("c.png", (LEFT, 1, 0.9))
-    photo("faint.png", (RIGHT, 0, 0.1))
-    photo("empty.png")
-    finder = ColourFinder()
-    monkeypatch.setattr(Answers, "load_model", lambda self: finder)
-    return finder
-
-
 def label(classes=CLASSES, **options):
     return multibox.label("photos", classes, **{"out": "draft", **options})
 
 
 def visible(folder):
     files = snapshot(folder).items()
-    return {
-        p.relative_to(folder): data for p, data in files if not p.name.startswith((".", "draft"))
-    }
+    return {p.relative_to(folder): data for p, data in files if not p.name.startswith(".")}
 
 
 def edit(path, change):
@@ -183,7 +137,7 @@ def test_a_stopped_run_goes_on(model, cli):
     code, out, err = cli("label", "photos", "--classes", CLASSES)
     assert (code, model.calls) == (0, 5) and "2 to label, 3 already answered" in err
     assert "3 labelled, 1 empty, 1 unsure" in out and "model-labelled" in out
-    assert "twenty pictures" in err and boxes_of(load_dataset("draft")) == SURE
+    assert "multibox review draft" in out and boxes_of(load_dataset("draft")) == SURE
 
 
 @pytest.mark.parametrize("steps", [0, 3, 6, 8])
@@ -207,26 +161,34 @@ def test_nothing_is_background_where_a_word_is_not_understood(model, caplog):
     assert ("empty.json", "flagged as unsure, left out") in kinds(load_dataset(draft))
 
 
+def proposal_of(rows, thresholds, calibrated=False):
+    found = Answer((100, 80), rows).detections(["a", "b"])
+    return propose(Path(), "", (100, 80), found, thresholds, calibrated)
+
+
 def test_each_object_gets_one_box_and_only_other_objects_raise_doubt():
-    def verdict(*rows):
-        rows = [(-5, 10, 50, 50, 0.5, 0), *rows]
-        return judge(Path(), "", Answer((100, 80), rows), ["a", "b"], [0.2, 0.4])
+    def proposal(*rows):
+        return proposal_of([(-5, 10, 50, 50, 0.5, 0), *rows], [0.2, 0.4])
 
     same_object, part, group = (
         (1, 10, 50, 50, 0.45, 1),
         (5, 15, 20, 30, 0.15, 0),
         (0, 0, 99, 79, 0.15, 0),
     )
-    sure = verdict(same_object, part, group, (60, 10, 90, 50, 0.05, 0), (100, 0, 120, 9, 0.9, 0))
-    assert (sure.labels.xyxy.tolist(), sure.unsure) == ([[0, 10, 50, 50]], False)
-    assert len(verdict((60, 10, 90, 50, 0.3, 0)).labels) == 2
-    assert verdict((60, 10, 90, 50, 0.3, 1)).unsure
+    sure = proposal(same_object, part, group, (60, 10, 90, 50, 0.05, 0), (100, 0, 120, 9, 0.9, 0))
+    assert (sure.labels.xyxy.tolist(), len(sure.doubts)) == ([[0, 10, 50, 50]], 0)
+    assert len(proposal((60, 10, 90, 50, 0.3, 0)).labels) == 2
+    doubtful = proposal((60, 10, 90, 50, 0.3, 1))
+    assert (doubtful.unsure, doubtful.sample().crowd.tolist()) == (False, [False, True])
 
 
-@pytest.mark.parametrize(("score", "unsure"), [(0.011, False), (0.03, True)])
-def test_a_faint_trace_keeps_a_picture_from_being_background(score, unsure):
-    verdict = judge(Path(), "", Answer((100, 80), [(*LEFT, score, 0)]), ["a"], [0.2])
-    assert (verdict.unsure, len(verdict.sample().xyxy)) == (unsure, 0)
+@pytest.mark.parametrize(
+    ("score", "calibrated", "unsure"),
+    [(0.011, False, False), (0.03, False, True), (0.03, True, False)],
+)
+def test_a_faint_trace_keeps_a_picture_from_being_background(score, calibrated, unsure):
+    proposal = proposal_of([(*LEFT, score, 0)], [0.2, 0.2], calibrated)
+    assert (proposal.unsure, len(proposal.sample().xyxy)) == (unsure, 0)
 
 
 def test_odd_files_among_the_photos(model, cli):
@@ -266,11 +228,3 @@ def test_the_missing_extra_is_named(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     monkeypatch.delitem(sys.modules, "multibox.labelling.zero_shot", raising=False)
     assert "[label]" in cli("label", "photos", "--classes", "cat").err
-
-
-def test_the_page_shows_each_box_and_names_stay_text(model):
-    page = etree.HTML(label("<b>red</b>,green").page.read_text(encoding="utf-8"))
-    assert page.xpath("//*[@id='unsure']//figure//span/text()") == ["<b>red</b>? 0.10"]
-    assert page.xpath("//*[@id='labelled']//figcaption/b/text()")[0] == "train/b.png"
-    assert len(page.xpath("//*[@id='labelled']//figure//span")) == 4
-    assert len(page.xpath("//*[@id='empty']//img")) == 1

@@ -14,7 +14,6 @@ import multibox
 from multibox.core.boxes import box_area, pairwise_intersection
 from multibox.data.dataset import Sample
 from multibox.detections import Detections
-from multibox.labelling.answers import Answers
 from multibox.metrics.scores import score
 from multibox.report.evaluation import write_evaluation
 
@@ -90,20 +89,6 @@ def test_the_suspects_on_the_data_page(show):
     page.select_option("#suspects [data-filter]", "wrong-class")
     wrong = sum(each.kind == "wrong class" for each in suspects)
     assert page.locator("#suspects .mark:visible").count() == 2 * wrong > 0
-
-
-def test_the_draft_page(show, monkeypatch):
-    boxes = np.array([[10.0, 20, 40, 60], [60, 10, 90, 50]])
-    answer = Detections(boxes, np.array([0.9, 0.1]), np.array([0, 1]), NAMES)
-    monkeypatch.setattr(Answers, "load_model", lambda _: lambda picture, score: answer)
-    monkeypatch.setenv("MULTIBOX_CACHE", str(Path("cache").resolve()))
-    picture("photos/a.png")
-    page = show(multibox.label("photos", "<b>cat,dog").page)
-    tags = page.locator("#unsure .mark span:visible")
-    page.locator("#unsure .frame").scroll_into_view_if_needed()
-    expect(tags).to_have_text(["<b>cat 0.90", "dog? 0.10"])
-    page.press("#unsure [data-filter]", "End")
-    expect(tags).to_have_text(["dog? 0.10"])
 
 
 def test_the_comparison_page(show):

@@ -15,6 +15,7 @@ from multibox.core.progress import track
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.formats import WRITERS, Writer
 from multibox.data.formats.voc import whole_pixels
+from multibox.data.provenance import save_provenance
 from multibox.media.images import read_header, read_picture
 
 COMMON_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -47,6 +48,8 @@ def save_dataset(dataset: Dataset, out: StrPath, format: str) -> list[str]:
         splits[split] = list(copy_pictures(whole, folder, stems, to_show=bool(writer.proposals)))
     written = replace(dataset, splits=splits)
     writer.write(written, out)
+    if format != "labelme":
+        save_provenance(written.samples, written.classes, out)
     losses = _losses(written, format) | {"pictures that lack a box, which are left out": left_out}
     return [f"{what}: {count:,}" for what, count in losses.items() if count]
 
@@ -83,16 +86,24 @@ def copy_pictures(
     """
     folder.mkdir(parents=True, exist_ok=True)
     for sample in track(samples, "Copying pictures", len(samples)):
-        path, present = PurePosixPath(sample.name), sample.image.exists()
-        redrawn = _suffix_to_redraw(sample.image, to_show) if present else None
-        wanted = Path(safe_name(str(path.with_suffix(""))) + (redrawn or path.suffix))
-        name = next(name for name in numbered(wanted) if name.stem.casefold() not in stems)
-        stems.add(name.stem.casefold())
-        if redrawn:
-            read_picture(sample.image).image.save(folder / name, quality=95)
-        elif present:
-            shutil.copyfile(sample.image, folder / name)
-        yield replace(sample, image=folder / name, name=name.name)
+        copy = copy_picture(sample.image, sample.name, folder, stems, to_show)
+        yield replace(sample, image=copy, name=copy.name)
+
+
+def copy_picture(
+    file: Path, name: str, folder: Path, stems: set[str], to_show: bool = True
+) -> Path:
+    """Copy one picture as `copy_pictures` does, under a name that is made from `name`."""
+    path, present = PurePosixPath(name), file.exists()
+    redrawn = _suffix_to_redraw(file, to_show) if present else None
+    wanted = Path(safe_name(str(path.with_suffix(""))) + (redrawn or path.suffix))
+    copy = folder / next(each for each in numbered(wanted) if each.stem.casefold() not in stems)
+    stems.add(copy.stem.casefold())
+    if redrawn:
+        read_picture(file).image.save(copy, quality=95)
+    elif present:
+        shutil.copyfile(file, copy)
+    return copy
 
 
 def _suffix_to_redraw(file: Path, to_show: bool) -> str | None:

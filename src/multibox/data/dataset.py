@@ -26,12 +26,14 @@ class Sample:
         xyxy: `[N, 4]`, in pixels of the upright picture.
         class_id: `[N]`, indices into the data set's classes.
         difficult: `[N]`, VOC's flag for objects that count neither way.
-        crowd: `[N]`, COCO's flag for a region of many objects.
+        crowd: `[N]`, regions that are neither object nor background, such as COCO's crowds
+            and a model's doubts.
         area: `[N]`, COCO's own figure or else the box's.
         source_id: the picture's id in a COCO file.
         part: which of the data set's `parts` it comes from, or `None` if there are none.
         unlabelled: the ids of classes that may have objects with no box here, since nobody looked
             for them or since a box was lost. They are not taught as absent.
+        model_labelled: whether a model has made the labels, and no person has confirmed them.
     """
 
     image: Path
@@ -45,6 +47,7 @@ class Sample:
     source_id: int | str | None = None
     part: int | None = None
     unlabelled: tuple[int, ...] = ()
+    model_labelled: bool = False
 
     @property
     def own_name(self) -> str:

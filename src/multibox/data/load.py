@@ -10,6 +10,7 @@ from multibox.core.memory import without_collection
 from multibox.data.dataset import Dataset, Problem
 from multibox.data.formats import FORMATS
 from multibox.data.join import join_datasets
+from multibox.data.provenance import with_provenance
 from multibox.data.reading.archive import unpacked
 from multibox.data.reading.grouping import group
 from multibox.data.reading.inventory import Inventory
@@ -103,6 +104,7 @@ def _load(
     headers = dict(measure(records, labels.problems))
     labels.problems += report_deep(headers)
     samples = build_samples(headers, class_index, labels.problems) if headers else {}
+    samples = with_provenance(samples, classes, start)
     splits, split_notes = group(parts.values(), samples, root, labels.problems)
     if not splits and not labels.errors:
         firsts: dict[str, Problem] = {}

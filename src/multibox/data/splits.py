@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
 from itertools import groupby
@@ -93,24 +93,32 @@ MAX_SHARE = 0.15
 PICTURES = 200
 PICTURES_PER_CLASS = 15
 """Average precision is a mean over classes, so many classes need more than `PICTURES`."""
+MIN_CONFIRMED = 10
+"""From this many pictures with a person's boxes on, no model-labelled picture is held back."""
 
 
 def with_validation(dataset: Dataset, names: Collection[str] | None = None) -> Dataset:
     """The same, with training pictures held back as `val` from each set that has no such split.
 
+    A model's labels would reward its own mistakes, so people's are chosen where there are enough.
     A run that is resumed gives the `names` of those that it began with.
     """
     validated = {sample.part or 0 for sample in dataset.splits.get("val", ())}
+    usable = [*dataset.splits.get("train", ()), *dataset.splits.get("val", ())]
+    confirmed = sum(len(s.xyxy) > 0 and not s.model_labelled for s in usable)
+    people_only = confirmed >= MIN_CONFIRMED and any(s.model_labelled for s in usable)
     held: list[Sample] = []
     notes = []
     for number, part in enumerate(dataset.parts or (dataset,)):
         train = [s for s in dataset.splits.get("train", ()) if (s.part or 0) == number]
-        if number in validated or len(train) < 2:
+        pool = _by_people(train) if people_only and names is None else train
+        if number in validated or len(pool) < 2:
             continue
         enough = max(PICTURES, PICTURES_PER_CLASS * len(part.classes))
-        count = max(1, min(round(MAX_SHARE * len(train)), enough))
+        least = MIN_CONFIRMED // 2 if people_only else 1
+        count = max(least, min(round(MAX_SHARE * len(pool)), enough))
         named = [sample for sample in train if sample.name in (names or ())]
-        chosen = choose_holdout(train, count) if names is None else named
+        chosen = choose_holdout(pool, count) if names is None else named
         if not chosen:
             continue
         held += chosen
@@ -118,7 +126,26 @@ def with_validation(dataset: Dataset, names: Collection[str] | None = None) -> D
         notes.append(
             f"{lacks} no validation split, so {len(chosen):,} training pictures are held back"
         )
-    return replace(hold_back(dataset, held), notes=[*dataset.notes, *notes])
+    result = hold_back(dataset, held)
+    return replace(result, notes=[*dataset.notes, *notes, *_provenance_notes(result, confirmed)])
+
+
+def _by_people(samples: Iterable[Sample]) -> list[Sample]:
+    return [sample for sample in samples if not sample.model_labelled]
+
+
+def _provenance_notes(dataset: Dataset, confirmed: int) -> Iterator[str]:
+    train, val = (dataset.splits.get(role, []) for role in ("train", "val"))
+    in_train, in_val = (len(samples) - len(_by_people(samples)) for samples in (train, val))
+    if in_train:
+        rest = "; people have labelled all the validation pictures" if val and not in_val else ""
+        yield f"{in_train:,} of the {len(train):,} training pictures are model-labelled{rest}"
+    if in_val:
+        more = f"{MIN_CONFIRMED} pictures" if confirmed < MIN_CONFIRMED else "them"
+        yield (
+            f"{in_val:,} of the {len(val):,} validation pictures are model-labelled, so scores "
+            f"show agreement with that model, not accuracy. Confirm {more} with multibox review."
+        )
 
 
 def choose_holdout(train: Sequence[Sample], count: int) -> list[Sample]:
@@ -150,8 +177,8 @@ def with_same_holdout(dataset: Dataset, holdouts: Mapping[str, int]) -> Dataset:
     for part in {sample.part for sample in train}:
         own = [sample for sample in train if sample.part == part]
         for digest, count in holdouts.items():
-            if fingerprint(chosen := choose_holdout(own, count)) == digest:
-                held += chosen
+            choices = (choose_holdout(pool, count) for pool in (own, _by_people(own)))
+            held += next((chosen for chosen in choices if fingerprint(chosen) == digest), [])
     return hold_back(dataset, held)
 
 

@@ -1,13 +1,18 @@
 """`dataset/`: the results as labels, with their pictures, to be corrected and trained on."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from multibox.core.progress import log
 from multibox.data.dataset import Dataset, Sample
+from multibox.detections import suppress
 from multibox.inference.result import Result
 from multibox.outputs.base import Job, Sink, picture_name
+
+SAME_OBJECT_IOU = 0.7
+"""Of two boxes that overlap by more, only the better is a label, whatever their classes."""
 
 
 class LabelFiles(Sink):
@@ -24,12 +29,14 @@ class LabelFiles(Sink):
 
     def add(self, result: Result) -> None:
         """Keep the result as a sample."""
-        found, name, file = result.detections, picture_name(result), result.source.address
+        found = suppress(result.detections, SAME_OBJECT_IOU, across_classes=True)
+        name, file = picture_name(result), result.source.address
         if result.frame or result.hidden or self.job.blur or isinstance(file, str):
             file = self.job.folder.save_picture(result.image, Path("frames", name))
             name = name.with_suffix(file.suffix)
         ids = np.array([self._places[i] for i in found.class_id.tolist()], np.int64)
-        self._samples.append(Sample.from_boxes(file, name.as_posix(), result.size, found.xyxy, ids))
+        sample = Sample.from_boxes(file, name.as_posix(), result.size, found.xyxy, ids)
+        self._samples.append(replace(sample, model_labelled=True))
 
     def close(self) -> None:
         """Write the data set."""

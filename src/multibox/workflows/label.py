@@ -1,4 +1,4 @@
-"""`label`: a model-labelled data set from photos and the names of classes."""
+"""`label`: a model-labelled data set from photos."""
 
 import os
 import time
@@ -6,27 +6,42 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from multibox.core.class_names import class_key
+from multibox.core.class_names import require_class_ids
 from multibox.core.errors import MultiboxError, failure_of
-from multibox.core.files import StrPath, free_path
-from multibox.core.progress import console, log, progress_bar
+from multibox.core.files import StrPath
+from multibox.core.progress import console, log, progress_bar, track
+from multibox.core.threads import cores, map_ahead
 from multibox.core.thresholds import Score, Thresholds
-from multibox.data.reading.repair import NOT_CLASSES
-from multibox.inference.sources import Source, find_sources
-from multibox.labelling import DEFAULT_LABELLER, DEFAULT_SCORE
-from multibox.labelling.answers import DECODED_FOR, MIN_SCORE, Answer, Answers, digest_of
+from multibox.inference.detector import Detector
+from multibox.labelling import DEFAULT_LABELLER
 from multibox.labelling.draft import Draft
 from multibox.labelling.folder import DraftFolder
-from multibox.labelling.judging import DOUBT, judge, tally
+from multibox.labelling.labellers import (
+    DECODED_FOR,
+    Answer,
+    Labeller,
+    TrainedLabeller,
+    ZeroShotLabeller,
+    is_zero_shot,
+)
+from multibox.labelling.proposals import DOUBT, count_by_class, propose
+from multibox.labelling.record import (
+    Identity,
+    Photo,
+    class_names,
+    default_draft,
+    find_photos,
+    is_draft,
+    report,
+)
 from multibox.media.images import read_picture
-from multibox.report.draft import write_draft_page
 
 SECONDS_BETWEEN_NOTES = 20
 
 
 def label(
     photos: StrPath | Sequence[StrPath],
-    classes: str | Sequence[str],
+    classes: str | Sequence[str] | None = None,
     *,
     out: StrPath | None = None,
     to: str | None = None,
@@ -34,117 +49,125 @@ def label(
     model: StrPath = DEFAULT_LABELLER,
     device: str | None = None,
 ) -> Draft:
-    """Label photos from the names of their objects, as a draft to be corrected and trained on.
+    """Label photos with a model, as a draft to be corrected and trained on.
 
     The photos are copied and never changed. The model's answers are cached, so a run that was
     stopped goes on where it was, and another `score` or format does not run the model again.
 
     Args:
-        photos: a folder, a picture or a glob, or a list of these.
-        classes: what to look for, in English, as a list or as `"raccoon,hard hat"`.
+        photos: a folder, a picture or a glob, or a list of these. A draft stands for its photos.
+        classes: what to look for, as a list or as `"raccoon,hard hat"`. The default is the
+            classes of the draft, or else those of the model.
         out: a new folder, or an earlier draft to bring up to date. Corrections in it are kept.
-            The default is `draft`, with a number added if that is taken.
+            The default is the earlier draft of these photos, or else `draft`, with a number added
+            if that is taken.
         to: a format that `save_dataset` writes. The default is the draft's own, or `labelme`.
         score: the threshold for a label, for all classes or by class.
-        model: a zero-shot detector's name on the Hugging Face hub, or its folder.
+        model: any multibox model, or a zero-shot detector's name on the Hugging Face hub or folder.
         device: as torch names it. The default is a GPU if there is one.
     """
-    names = _class_names(classes)
-    thresholds = Thresholds(DEFAULT_SCORE).changed(score, names)
-    limits = thresholds.of(names)
-    if min(limits) < MIN_SCORE / DOUBT:
-        raise MultiboxError(f"the score must be at least {MIN_SCORE / DOUBT:g}")
-    folder = DraftFolder(Path(out) if out else free_path(Path("draft")), to, names)
+    names = [] if classes is None else class_names(classes)
+    detector = None if is_zero_shot(model) else Detector(model, device=device)
+    if detector:
+        require_class_ids(names, detector.classes, detector.name)
+    given = [photos] if isinstance(photos, str | os.PathLike) else list(photos)
     failures: list[MultiboxError] = []
-    pictures = _pictures(photos, folder, failures)
-    answers = _answers(pictures, Answers(os.fspath(model), names, device), failures)
+    if len(given) == 1 and is_draft(given[0]) and out is None:
+        originals, out = [], given[0]
+    else:
+        originals = find_photos(given, failures)
+    own = list(detector.classes) if detector else []
+    out = out or default_draft(originals, to, names or own, exactly=bool(names))
+    folder = DraftFolder(Path(out), to, names, own)
+    labeller = _labeller(detector or model, folder.classes, device)
+    thresholds = Thresholds(labeller.default_score).changed(score, folder.classes)
+    limits = thresholds.of(folder.classes)
+    if min(limits) < (least := round(labeller.min_score / DOUBT, 4)):
+        raise MultiboxError(f"the score must be at least {least:g}")
+    pictures = _pictures(originals, folder, failures)
+    answers = _answers(pictures, labeller, failures)
     if not answers and not folder.corrected:
         raise MultiboxError("none of the pictures could be read")
 
-    verdicts = {
-        key: judge(Path(source.address), source.name.as_posix(), answers[key], names, limits)
-        for key, source in pictures.items()
-        if key in answers
-    }
-    tallies = tally(verdicts.values(), names)
-    if any(one.weak for one in tallies.values()):
-        verdicts |= {k: replace(v, unsure=True) for k, v in verdicts.items() if not len(v.labels)}
-    written = list(folder.update(verdicts).values())
-    draft = Draft(
-        folder.path, folder.format, os.fspath(model), thresholds, tallies, written,
+    proposals = {}
+    for key, (file, name) in pictures.items():
+        if answer := answers.get(key):
+            found = answer.detections(folder.classes)
+            proposals[key] = propose(
+                file, name.as_posix(), answer.size, found, limits, labeller.calibrated
+            )
+    counts = count_by_class(proposals.values(), folder.classes)
+    weak = [repr(name) for name, each in counts.items() if each.weak and proposals]
+    if weak and not labeller.calibrated:
+        log.warning(
+            "The model is unsure about %s, so no picture is taught as background. Words work for "
+            "everyday objects. For anything else, label twenty pictures with multibox review.",
+            ", ".join(weak),
+        )
+        proposals |= {k: replace(p, unsure=True) for k, p in proposals.items() if not len(p.labels)}
+    written = list(folder.update(proposals, labeller.name, failures).values())
+    return Draft(
+        folder.path, folder.format, labeller.name, thresholds, counts, written,
         len(folder.corrected), failures,
     )  # fmt: skip
-    write_draft_page(draft)
-    for sentence in draft.advice:
-        log.warning("%s", sentence)
-    return draft
 
 
-def _class_names(classes: str | Sequence[str]) -> list[str]:
-    given = classes.split(",") if isinstance(classes, str) else classes
-    names = [" ".join(name.split()) for name in given if name.strip()]
-    if not names:
-        raise MultiboxError('name what to look for, as in --classes "raccoon,hard hat"')
-    keys = [class_key(name) for name in names]
-    for name, key in zip(names, keys, strict=True):
-        if key in NOT_CLASSES or not name.isprintable():
-            raise MultiboxError(f"{name!r} cannot be a class. Name the objects to look for.")
-        if keys.count(key) > 1:
-            raise MultiboxError(f"the class {name!r} is named twice. Name each class once.")
-    return names
+def _labeller(model: Detector | StrPath, classes: Sequence[str], device: str | None) -> Labeller:
+    if not isinstance(model, Detector):
+        return ZeroShotLabeller(model, class_names(classes), device)
+    labeller = TrainedLabeller(model, classes)
+    if labeller.unknown:
+        log.warning(
+            "%s does not know %s. If the photos hold any, label some, and train and label again.",
+            *(labeller.name, ", ".join(map(repr, labeller.unknown))),
+        )
+    return labeller
 
 
 def _pictures(
-    photos: StrPath | Sequence[StrPath], folder: DraftFolder, failures: list[MultiboxError]
-) -> dict[str, Source]:
-    """The named photos and those that the draft already has, by the digest of their content."""
-    sources = find_sources([photos] if isinstance(photos, str | os.PathLike) else photos)
-    files = [one for one in sources if isinstance(one.address, Path) and not one.is_video]
-    if not files:
-        raise MultiboxError("label takes picture files, and found none. Name a folder of photos.")
-    if others := len(sources) - len(files):
-        log.warning("label takes only picture files. Videos and URLs left out: %d", others)
-    pictures: dict[str, Source] = {}
-    for source in files:
-        file = Path(source.address)
+    photos: Sequence[Photo], folder: DraftFolder, failures: list[MultiboxError]
+) -> dict[str, Photo]:
+    """The named photos and those that the draft already has, by their keys."""
+
+    def identify(photo: Photo) -> Identity | MultiboxError:
         try:
-            key = digest_of(file)
-        except OSError as error:
-            _report(failure_of(file, error), failures)
-            continue
-        if key in pictures:
-            log.info("%s is left out, since it is a copy of %s", source, pictures[key])
-        elif folder.wants(key, file):
-            pictures[key] = source
-    return {key: Source(file, Path(file.name)) for key, file in folder.copies.items()} | pictures
+            return folder.identify(photo.file)
+        except MultiboxError as error:
+            return error
+
+    photos = folder.with_waiting(photos)
+    identities = track(map_ahead(identify, photos, cores(), 16), "Reading photos", len(photos))
+    pictures: dict[str, Photo] = {}
+    for photo, identity in zip(photos, identities, strict=True):
+        if isinstance(identity, MultiboxError):
+            report(identity, failures)
+        elif (key := folder.admit(photo.file, identity)) in pictures:
+            log.info("%s is left out, since it is a copy of %s", photo.file, pictures[key].file)
+        elif folder.wants(key):
+            pictures[key] = photo
+    return {key: Photo(file, Path(file.name)) for key, file in folder.copies.items()} | pictures
 
 
 def _answers(
-    pictures: Mapping[str, Source], model: Answers, failures: list[MultiboxError]
+    pictures: Mapping[str, Photo], labeller: Labeller, failures: list[MultiboxError]
 ) -> dict[str, Answer]:
     """From the cache where it has them. Without a terminal, progress is a line now and then."""
-    answers = {key: answer for key in pictures if (answer := model.cached(key))}
+    answers = {key: answer for key in pictures if (answer := labeller.cached(key))}
     waiting = [key for key in pictures if key not in answers]
     log.info("Pictures: %d to label, %d already answered", len(waiting), len(answers))
     if not waiting:
         return answers
-    model.load_model()
     noted = time.monotonic()
     with progress_bar("Labelling", len(waiting)) as update:
         for done, key in enumerate(waiting, 1):
             try:
-                picture = read_picture(Path(pictures[key].address), DECODED_FOR)
+                picture = read_picture(pictures[key].file, DECODED_FOR)
             except (MultiboxError, MemoryError) as error:
-                _report(failure_of(pictures[key], error), failures)
+                report(failure_of(pictures[key].file, error), failures)
             else:
-                answers[key] = model.ask(key, picture)
+                answers[key] = labeller.ask(key, picture)
             update(done, status := f"{done:,} of {len(waiting):,}")
             if not console().is_terminal and time.monotonic() > noted + SECONDS_BETWEEN_NOTES:
                 log.info("Labelled %s", status)
                 noted = time.monotonic()
     return answers
-
-
-def _report(failure: MultiboxError, failures: list[MultiboxError]) -> None:
-    log.error("%s", failure)
-    failures.append(failure)
