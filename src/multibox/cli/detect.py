@@ -82,7 +82,10 @@ def detect(
     )  # fmt: skip
     if summary.folder:
         for text in _describe(summary, detector, sort):
-            log.info("%s", text) if as_json else print(text)
+            if as_json:
+                log.info("%s", text)
+            else:
+                print(text)
     exit_on_failure(summary)
 
 
@@ -99,13 +102,13 @@ def _describe(summary: "Summary", detector: "Detector", is_sorted: bool) -> list
 
 
 def by_class(counts: Mapping[str, int]) -> str:
-    """As in `3 person, 1 dog`, with the most frequent first."""
+    """Write counts as `3 person, 1 dog`, with the most frequent first."""
     ranked = sorted(counts.items(), key=lambda item: -item[1])
     return ", ".join(f"{count:,} {name}" for name, count in ranked) or "nothing"
 
 
 def exit_on_failure(summary: "Summary") -> None:
-    """The status is 1 if a source failed, and 130 if the run was stopped."""
+    """Exit with the status 1 if a source failed, or 130 if the run was stopped."""
     if summary.failures and summary.results:
         log.error("%d of the sources could not be read or written", len(summary.failures))
     if summary.failures or summary.interrupted:
@@ -113,7 +116,7 @@ def exit_on_failure(summary: "Summary") -> None:
 
 
 def print_json(result: "Result") -> None:
-    """One line, at once, for a program that reads along."""
+    """Print a result as one line of JSON, at once, for a program that reads along."""
     print(json.dumps(result.to_json()), flush=True)
 
 

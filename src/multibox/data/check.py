@@ -139,7 +139,6 @@ def check_dataset(
         held_back: the names of the pictures to hold back from a set that has no validation split.
         threads: for decoding. The default is one for each core.
     """
-    threads = threads or cores()
     files = list(dict.fromkeys(sample.image for sample in dataset.samples))
     blockers = []
     if broken := [problem.file for problem in dataset.problems if problem.kind == BROKEN]:
@@ -147,12 +146,7 @@ def check_dataset(
     if not any(file.exists() for file in files):
         absent = "No pictures were found. Name their folder with --images."
         return Check(dataset, size, blockers or [absent])
-    outcomes = track(
-        map_ahead(_decode, files, threads, 4 * threads), "Checking pictures", len(files)
-    )
-    digests, thumbnails = {}, {}
-    for file, outcome in zip(files, outcomes, strict=True):
-        digests[file], thumbnails[file] = outcome
+    digests, thumbnails = fingerprints(files, threads)
     problems = [*dataset.problems, *(d for d in digests.values() if isinstance(d, Problem))]
     problems += [*_assumed_empty(dataset), *_mistyped(dataset), *_stacked(dataset)]
     splits = {
@@ -282,9 +276,16 @@ def _near_copies(
                 yield Problem(sample.image, kind, f"in {split}, like {twin.image}")
 
 
-def picture_digest(file: Path) -> bytes | Problem:
-    """Return a digest of the picture's pixels, or the reason why it cannot be decoded."""
-    return _decode(file)[0]
+def fingerprints(
+    files: Sequence[Path], threads: int | None = None
+) -> tuple[dict[Path, bytes | Problem], dict[Path, bytes]]:
+    """Decode the pictures, and return their digests (or why they are unreadable) and thumbnails."""
+    threads = threads or cores()
+    decoded = map_ahead(_decode, files, threads, 4 * threads)
+    digests, thumbnails = {}, {}
+    for file, outcome in zip(files, track(decoded, "Checking pictures", len(files)), strict=True):
+        digests[file], thumbnails[file] = outcome
+    return digests, thumbnails
 
 
 def _decode(file: Path) -> tuple[bytes | Problem, bytes]:

@@ -12,8 +12,7 @@ from multibox.core.class_names import class_ids_in, missing_classes, require_cla
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.progress import log, track
-from multibox.core.threads import cores, map_ahead
-from multibox.data.check import check_dataset, picture_digest, summarise
+from multibox.data.check import check_dataset, fingerprints, summarise
 from multibox.data.dataset import Dataset, Problem, Sample
 from multibox.data.load import load_dataset
 from multibox.data.reading.text import read_json
@@ -218,8 +217,7 @@ def _checked(
     if not (models or train):
         return dataset
     files = list(dict.fromkeys(sample.image for sample in [*samples, *train]))
-    outcomes = map_ahead(picture_digest, files, cores(), 4 * cores())
-    digests = dict(zip(files, track(outcomes, "Checking pictures", len(files)), strict=True))
+    digests, _ = fingerprints(files)
     unread = {s: problem for s in samples if isinstance(problem := digests[s.image], Problem)}
     usable = [sample for sample in samples if sample not in unread]
     trained = {digests[sample.image]: sample.image for sample in train}
