@@ -222,7 +222,8 @@ def test_kittis_own_download():
         write(f"kitti/ImageSets/{name}.txt", "000001\n")
     dataset = load_dataset("kitti")
     assert [s.image.as_posix() for s in dataset.samples] == ["kitti/training/image_2/000001.png"]
-    assert (boxes_of(dataset, "train"), dataset.classes) == ({"000001.png": [CAT]}, ["cat"])
+    assert (boxes_of(dataset, "train"), dataset.classes) == ({"000001.png": [CAT, CAT]}, ["cat"])
+    assert dataset.samples[0].crowd.tolist() == [False, True]
 
 
 def test_retinanets_background_rows_and_class_list():

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -14,6 +15,7 @@ from multibox.data.splits import role_of
 
 _VALUE = rf"{NUMBER}(?:,\d++)?"
 _ROW = rf"((?:[^\W\d]\S*+[ \t]++){{1,5}})((?:{_VALUE}[ \t]++){{13,14}}{_VALUE})[ \t]*+$"
+DONT_CARE = "dontcare"
 SIGNATURES = {".txt": f"(?m){FIRST_LINE}{_ROW}"}
 
 
@@ -26,7 +28,17 @@ def read(files: Sequence[Path], inventory: Inventory) -> Labels:
         lists = [(file, name) for file, name in lists if role_of(name) != "test"]
     labels = Labels(split_lists=lists)
     labels.read_each(files, partial(_read_file, labels))
+    _name_regions(labels.records)
     return labels
+
+
+def _name_regions(records: Sequence[Record]) -> None:
+    """A crowd needs a class, so `DontCare` gets the commonest. Training leaves it out for all."""
+    uses = Counter(box.name for record in records for box in record.boxes if not box.crowd)
+    for record in records:
+        record.boxes = [box for box in record.boxes if uses or not box.crowd]
+        for box in (box for box in record.boxes if box.crowd):
+            [(box.name, _)] = uses.most_common(1)
 
 
 def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
@@ -44,8 +56,6 @@ def _read_file(labels: Labels, file: Path) -> Iterator[Record]:
         values = [number(cell, file, line) for cell in row[2].split()]
         x0, y0, x1, y1 = values[3:7]
         score = values[14] if len(values) > 14 else math.nan
-        if name.lower() == "dontcare":
-            labels.problems.append(Problem(file, "DontCare region, left out", line=line))
-        else:
-            record.boxes.append(Box(name, (x0, y0, x1, y1), line, score=score))
+        crowd = name.lower() == DONT_CARE
+        record.boxes.append(Box(name, (x0, y0, x1, y1), line, crowd=crowd, score=score))
     yield record
