@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from multibox.metrics.scores import Scores as Scores
     from multibox.metrics.suspects import Suspect as Suspect
     from multibox.model.designs import DESIGNS as DESIGNS
+    from multibox.reviewing.session import Review as Review
     from multibox.workflows.check import Checked as Checked
     from multibox.workflows.check import check as check
     from multibox.workflows.detect import Summary as Summary
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from multibox.workflows.export import export as export
     from multibox.workflows.info import info as info
     from multibox.workflows.label import label as label
+    from multibox.workflows.review import review as review
     from multibox.workflows.serve import serve as serve
     from multibox.workflows.track import TrackSummary as TrackSummary
     from multibox.workflows.track import track as track
@@ -67,6 +69,7 @@ _EXPORTS = {
     "metrics.scores": ["ClassScores", "Scores"],
     "metrics.suspects": ["Suspect"],
     "model.designs": ["DESIGNS"],
+    "reviewing.session": ["Review"],
     "workflows.check": ["Checked", "check"],
     "workflows.detect": ["Summary", "detect"],
     "workflows.evaluate": ["compare", "evaluate"],
@@ -74,6 +77,7 @@ _EXPORTS = {
     "workflows.export": ["Exported", "export"],
     "workflows.info": ["info"],
     "workflows.label": ["label"],
+    "workflows.review": ["review"],
     "workflows.serve": ["serve"],
     "workflows.track": ["TrackSummary", "track"],
     "workflows.train": ["train"],

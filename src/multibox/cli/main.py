@@ -15,7 +15,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from multibox.cli import data, detect, evaluate, label, models, serve, track, train
+from multibox.cli import data, detect, evaluate, label, models, review, serve, track, train
 from multibox.core.errors import MultiboxError
 from multibox.core.memory import reuse_freed_memory
 from multibox.core.progress import console, log
@@ -53,6 +53,7 @@ app = typer.Typer(
 COMMANDS: dict[str, Callable[..., None]] = {
     "detect": detect.detect,
     "track": track.track,
+    "review": review.review,
     "label": label.label,
     "train": train.train,
     "eval": evaluate.evaluate,

@@ -1,6 +1,7 @@
 """Listens on a socket, limits its connections, and stops in good order."""
 
 import asyncio
+import errno
 import os
 import signal
 import socket
@@ -30,8 +31,9 @@ def listen(host: str, port: int) -> socket.socket:
         listener = socket.create_server((host, port), family=family)
     except OSError as error:
         cause = (error.strerror or str(error)).partition(" (while")[0]
+        wrong = "--port" if error.errno in (errno.EADDRINUSE, errno.EACCES) else "--host"
         raise MultiboxError(
-            f"cannot listen on {host}, port {port}: {cause}. Choose another --port or --host."
+            f"cannot listen on {host}, port {port}: {cause}. Choose another {wrong}."
         ) from None
     # Otherwise an answer's body waits 40 ms for its headers to be acknowledged.
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)

@@ -6,7 +6,7 @@ from multibox.core.errors import needs_extra
 from multibox.core.progress import log
 from multibox.inference.detector import Detector
 
-_MODULES = {"fastapi", "fastapi_offline", "pydantic", "python_multipart", "starlette", "uvicorn"}
+_MODULES = {"fastapi", "fastapi_offline", "pydantic", "python_multipart"}
 
 
 def serve(
