@@ -14,7 +14,7 @@ from multibox import Detections
 from multibox.inference.result import Result
 from multibox.inference.sources import Source
 from multibox.inference.tracking.counting import Counting
-from multibox.inference.tracking.tracker import Tracking, TrackScores, fill_gaps
+from multibox.inference.tracking.tracker import Tracking, TrackScores
 from multibox.media.video import Frame, VideoInfo
 
 
@@ -33,7 +33,7 @@ def walkers(rate):
 if __name__ == "__main__":
     rate = int(sys.argv[1]) if sys.argv[1:] else 30
     counting = Counting([(320, 0, 320, 480)], [(100, 0, 500, 0, 500, 480, 100, 480)])
-    for result in counting(fill_gaps(Tracking([TrackScores(0.1, 0.3, 0.5)])(walkers(rate)))):
+    for result in counting(Tracking([TrackScores(0.1, 0.3, 0.5)])(walkers(rate))):
         if (result.frame.number + 1) % (600 * rate) == 0:
             megabytes = psutil.Process().memory_info().rss / 1e6
             crossings = result.counts.crossings["line 1"]

@@ -10,10 +10,10 @@ from multibox.core.progress import log
 from multibox.inference.detector import Detector
 from multibox.inference.result import Result, Stage
 from multibox.inference.sources import Source, find_sources
-from multibox.inference.tracking.counting import Counting
-from multibox.inference.tracking.places import Coordinates
+from multibox.inference.tracking.counting import SETTLE_SECONDS, Counting
+from multibox.inference.tracking.places import Places
 from multibox.inference.tracking.totals import Totals
-from multibox.inference.tracking.tracker import Tracking, TrackScores, fill_gaps
+from multibox.inference.tracking.tracker import Tracking, TrackScores
 from multibox.workflows.detect import Summary, detect
 
 
@@ -27,8 +27,9 @@ class TrackSummary(Summary):
 def track(
     *sources: StrPath,
     detector: Detector | None = None,
-    lines: Sequence[Coordinates] = (),
-    zones: Sequence[Coordinates] = (),
+    lines: Places = (),
+    zones: Places = (),
+    anchor: str = "centre",
     out: StrPath | None = None,
     new_folder: bool = False,
     drawings: bool = True,
@@ -42,8 +43,10 @@ def track(
         sources: videos, folders or globs of them, cameras and streams.
         detector: the default is `lite`. If it was given a `score`, that is the least
             confidence that starts a track.
-        lines: where crossings are counted, each as `(x1, y1, x2, y2)` in pixels.
+        lines: where crossings are counted, each as `(x1, y1, x2, y2)` in pixels or in fractions
+            of the frame. A dictionary gives them names, and so does `"door=x1,y1,x2,y2"`.
         zones: where occupancy and time spent are measured, each as three or more `(x, y)`.
+        anchor: the point of a box that counts: its `centre`, or `feet` for its lower edge's middle.
         out: the folder for the videos, `detections.jsonl`, `events.csv` and `totals.json`.
             Without it, nothing is written.
         new_folder: if `out` exists, make `out-2`, `out-3` and so on instead of adding to it.
@@ -52,12 +55,12 @@ def track(
         blur: hide the objects in the saved videos.
         on_result: is given each frame's result, in order.
     """
-    counting, videos = Counting(lines, zones), _videos(sources)
-    detector = copy(detector or Detector())
+    videos, detector = find_videos(sources), copy(detector or Detector())
+    counting = Counting(lines, zones, anchor, SETTLE_SECONDS if detector.reported_ids[1:] else 0)
     thresholds = TrackScores.for_detector(detector)
     weak = [each.weak for each in thresholds]
     detector.class_scores = dict(zip(detector.classes, weak, strict=True))
-    stages: list[Stage] = [Tracking(thresholds), fill_gaps, counting]
+    stages: list[Stage] = [Tracking(thresholds), counting]
     totals: dict[str, Totals] = {}
 
     def take(result: Result) -> None:
@@ -69,12 +72,13 @@ def track(
     summary = detect(
         *videos, detector=detector, out=out, new_folder=new_folder,
         drawings=drawings, csv=csv, blur=blur, outputs=["events", "totals"] if out else [],
-        stages=stages, on_result=take,
+        stages=stages, check=counting.check, on_result=take,
     )  # fmt: skip
     return TrackSummary(**vars(summary), totals=totals)
 
 
-def _videos(sources: Sequence[StrPath]) -> list[Source]:
+def find_videos(sources: Sequence[StrPath]) -> list[Source]:
+    """The videos, cameras and streams that are named. There must be one."""
     listed = find_sources(sources)
     videos = [source for source in listed if source.is_video]
     if not videos:

@@ -19,7 +19,7 @@ def walk(video):
     def run(points, lines=(), zones=()):
         frames = [[(x, y, 0.9, 0, 7)] for x, y in points]
         counts = [result.counts for result in Counting(lines, zones)(video(frames, rate=10))]
-        events = [event for each in counts for event in each.events] + counts[-1].open_events
+        events = [event for each in counts for event in each.settled] + counts[-1].open_events
         return events, counts[-1].totals
 
     return run
@@ -88,8 +88,10 @@ def test_occupancy_and_classes_are_counted_anew_in_each_video(video):
 def test_zones_hold_the_points_that_matplotlib_says():
     rng = np.random.default_rng(0)
     for corners in range(3, 12):
-        outline, points = rng.uniform(0, 100, (corners, 2)), rng.uniform(0, 100, (100, 2))
-        inside = list(map(Zone(1, outline).contains, points.tolist()))
+        angles = (np.arange(corners) + rng.uniform(0, 0.4, corners)) * 2 * np.pi / corners
+        outline = 50 + rng.uniform(5, 50, (corners, 1)) * np.c_[np.cos(angles), np.sin(angles)]
+        points = rng.uniform(0, 100, (100, 2))
+        inside = list(map(Zone("yard", outline).contains, points.tolist()))
         assert inside == Polygon(outline).contains_points(points).tolist()
 
 
@@ -101,7 +103,11 @@ def test_zones_hold_the_points_that_matplotlib_says():
         (["a,b,c,d"], [], "X1,Y1,X2,Y2"),
         (["0,0,nan,9"], [], "X1,Y1,X2,Y2"),
         (DOOR, [], "X1,Y1,X2,Y2"),
-        (["0.5,0,0.5,1"], [], "in pixels"),
+        (["0.5,0,0.5,480"], [], "all in pixels, or all in fractions"),
+        (["1.2,0,1.2,1"], [], "outside its 640x480 pixels"),
+        (["=1,2,3,4"], [], "give it a name"),
+        (["a=1,2,3,4"], ["a=0,0,9,0,9,9"], "2 places are named a"),
+        ([], ["0,0,90,0,0,90,90,90,45,30"], "sides cross"),
         (["960,0,960,1080"], [], "outside its 640x480 pixels"),
         ([], [""], "three or more corners"),
         ([], ["0,0,100,100"], "three or more corners"),

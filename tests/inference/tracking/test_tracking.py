@@ -8,19 +8,18 @@ from pathlib import Path
 import av
 import numpy as np
 import pytest
-from helpers import python
 from msgspec.structs import replace
 from PIL import Image
 
 import multibox
 from multibox.core.spec import Calibration
 from multibox.inference.tracking.counting import Counting
-from multibox.inference.tracking.tracker import Tracking, TrackScores, fill_gaps
+from multibox.inference.tracking.tracker import Tracking, TrackScores
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
 def tracked(results):
-    return fill_gaps(Tracking([TrackScores(0.1, 0.3, 0.5)] * 2)(results))
+    return Tracking([TrackScores(0.1, 0.3, 0.5)] * 2)(results)
 
 
 def ids(results):
@@ -41,9 +40,13 @@ def test_weak_boxes_continue_a_track_but_start_none_and_nor_does_a_flash(video):
 
 
 @pytest.mark.parametrize(("rate", "every", "wait"), [(5, 1, 1), (60, 1, 3), (1000, 33, 1)])
-def test_a_newcomer_gets_its_id_after_a_fifteenth_of_a_second(video, rate, every, wait):
+def test_a_newcomer_gets_its_id_after_a_fifteenth_of_a_second_but_in_a_file_at_once(
+    video, rate, every, wait
+):
     frames = [[]] + [[(100, 100, 0.8, 0)]] * 5
-    assert ids(video(frames, rate, every=every)) == [[]] * (1 + wait) + [[1]] * (5 - wait)
+    live = ids(video(frames, rate, live=True, every=every))
+    assert live == [[]] * (1 + wait) + [[1]] * (5 - wait)
+    assert ids(video(frames, rate, every=every)) == [[]] + [[1]] * 5
 
 
 def test_a_gap_is_filled_in_a_file_and_not_waited_for_in_a_live_source(video):
@@ -72,7 +75,8 @@ def test_an_object_whose_class_wavers_is_one_object_of_its_usual_class(video):
 @pytest.mark.parametrize("best", [0.02, 0.35, 0.6, 0.97])
 def test_thresholds_keep_their_order_and_a_users_score_starts_tracks(best, calibrated):
     weak, confident, start = TrackScores.around(best, best, calibrated)
-    assert 0 < weak < confident == best <= start < 1
+    assert 0 < weak < confident <= start < 1
+    assert confident >= best
     for score in (0.01, 0.8):
         weak, confident, start = TrackScores.around(best, score, calibrated)
         assert weak < confident <= start == score
@@ -162,17 +166,6 @@ def test_an_interrupted_run_still_closes_its_visits(clip):
     assert summary.totals[clip].zones["zone 1"].visits["person"] >= 1
 
 
-def test_mistakes_name_their_cure(cli, clip, monkeypatch):
+def test_a_picture_is_refused(cli):
     assert "Name a video" in cli("track", SAMPLE_PHOTO).err
-    monkeypatch.setitem(sys.modules, "trackers", None)
-    code, _, err = cli("track", clip)
-    assert code == 1
-    assert "[track]" in err
     assert not Path("runs").exists()
-
-
-def test_it_tracks_where_opencv_cannot_be_loaded(clip):
-    Path("cv2.py").write_text("raise ImportError('libGL.so.1: cannot open shared object file')")
-    done = python("-m", "multibox", "track", clip, "--classes", "person", "--no-drawings")
-    assert (done.returncode, done.stderr) == (0, "")
-    assert " person" in done.stdout

@@ -1,162 +1,196 @@
-"""The counting stage: crossings of lines and visits to zones, by the centres of tracked boxes."""
+"""The counting stage: each video's crossings of lines and visits to zones, and their totals."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
-from itertools import groupby
-from typing import NamedTuple
 
+from multibox.core.errors import MultiboxError
+from multibox.core.progress import log
+from multibox.core.spec import Size
 from multibox.inference.result import Result
-from multibox.inference.tracking.places import Coordinates, Line, Point, Zone
+from multibox.inference.sources import Source
+from multibox.inference.tracking.places import Line, Places, Zone, check_names
 from multibox.inference.tracking.totals import Counts, Event, Totals
+from multibox.inference.tracking.visits import Passage, Sighting, Stay
 
-MARGIN = 1 / 3
-"""How far a centre must go past a line or out of a zone to be clear of it, as a fraction of its
-box. Nearer than that, going to and fro is taken for lingering."""
-
-
-class _Sighting(NamedTuple):
-    """One tracked object in one frame."""
-
-    time: float
-    frame: int
-    tracker_id: int
-    class_name: str
-    centre: Point
-    size: tuple[float, float]
-
-    def event(self, kind: str, place: str) -> Event:
-        return Event(round(self.time, 3), self.frame, kind, place, self.tracker_id, self.class_name)
-
-
-class _Passage:
-    """One object's way past one line. `_side` is where it began, or was last clear of the line."""
-
-    def __init__(self, line: Line, first: _Sighting) -> None:
-        self._line, self._last = line, first
-        self._distance = line.distance(first.centre)
-        self._side, self._farthest = self._distance > 0, abs(self._distance)
-        self._crossed: _Sighting | None = None
-
-    def step(self, now: _Sighting) -> list[Event]:
-        distance = self._line.distance(now.centre)
-        side = distance > 0
-        if side != (self._distance > 0):
-            self._crossed = now if self._line.is_crossed(self._last.centre, now.centre) else None
-        self._last, self._distance, events = now, distance, []
-        if side != self._side and abs(distance) > self._margin():
-            events = self.ending()
-            self._side, self._farthest = side, 0.0
-        if side == self._side:
-            self._farthest = max(self._farthest, abs(distance))
-        return events
-
-    def ending(self) -> list[Event]:
-        """A track that ends just past the line has crossed it, unless it has hardly moved."""
-        side, travelled = self._distance > 0, self._farthest + abs(self._distance)
-        if side == self._side or self._crossed is None or travelled <= self._margin():
-            return []
-        event = self._crossed.event("cross", self._line.name)
-        return [event._replace(direction=self._line.directions[side])]
-
-    def _margin(self) -> float:
-        (width, height), (x, y) = self._last.size, self._line.normal
-        return MARGIN * (width * abs(x) + height * abs(y))
-
-
-class _Stay:
-    """One object's time in one zone. `_latest` is its last sighting inside, during a visit."""
-
-    def __init__(self, zone: Zone) -> None:
-        self.zone, self.is_inside = zone, False
-        self._latest: _Sighting | None = None
-        self._seconds = 0.0
-
-    def step(self, now: _Sighting) -> list[Event]:
-        was_inside, self.is_inside = self.is_inside, self.zone.contains(now.centre)
-        events = []
-        if self.is_inside:
-            if self._latest is None:
-                events, self._seconds = [now.event("enter", self.zone.name)], 0.0
-            elif was_inside:
-                self._seconds += now.time - self._latest.time
-            self._latest = now
-        elif self._latest and self.zone.distance(now.centre) > MARGIN * min(now.size):
-            events, self._latest = self.ending(), None
-        return events
-
-    def ending(self) -> list[Event]:
-        if self._latest is None:
-            return []
-        event = self._latest.event("leave", self.zone.name)
-        return [event._replace(duration=round(self._seconds, 3))]
-
-
-class _Object:
-    def __init__(self, first: _Sighting, lines: Sequence[Line], zones: Sequence[Zone]) -> None:
-        self.class_name = first.class_name
-        self.stays = [_Stay(zone) for zone in zones]
-        self._places: list[_Passage | _Stay] = [*(_Passage(x, first) for x in lines), *self.stays]
-
-    def step(self, now: _Sighting) -> list[Event]:
-        self.class_name = now.class_name
-        return [event for place in self._places for event in place.step(now)]
-
-    def ending(self) -> list[Event]:
-        return [event for place in self._places for event in place.ending()]
+ANCHORS = ("centre", "feet")
+SETTLE_SECONDS = 10.0
+"""How long an event waits for its track's class, which later frames may still change."""
+HINT_TRACKS = 20
+"""After this many tracks, a place that counts badly is named without waiting for the end."""
 
 
 class Counting:
-    """A stage that gives each tracked result its `counts`. It remembers only the living tracks."""
+    """A stage that gives each tracked result its `counts`. It remembers only the living tracks.
+
+    Results of several sources may be interleaved. `settle_seconds` can be 0 where there is only
+    one class.
+    """
 
     def __init__(
-        self, lines: Sequence[Coordinates] = (), zones: Sequence[Coordinates] = ()
+        self,
+        lines: Places = (),
+        zones: Places = (),
+        anchor: str = "centre",
+        settle_seconds: float = SETTLE_SECONDS,
     ) -> None:
-        self._lines = [Line(number, line) for number, line in enumerate(lines, 1)]
-        self._zones = [Zone(number, zone) for number, zone in enumerate(zones, 1)]
+        self.lines, self.zones = Line.several(lines), Zone.several(zones)
+        check_names([*self.lines, *self.zones])
+        self.anchor, self.settle_seconds = anchor.replace("center", "centre"), settle_seconds
+        if self.anchor not in ANCHORS:
+            raise MultiboxError(f"the anchor must be {' or '.join(ANCHORS)}, not {anchor}")
+
+    def check(self, source: Source, size: Size) -> None:
+        """Refuse a video beside whose first frame a place lies, since it could count nothing."""
+        try:
+            for place in (*self.lines, *self.zones):
+                place.placed(size)
+        except MultiboxError as error:
+            raise MultiboxError(f"{source}: {error}") from None
 
     def __call__(self, results: Iterator[Result]) -> Iterator[Result]:
         """Count in each video, from zero."""
-        for source, video in groupby(results, key=lambda result: result.source):
-            objects: dict[int, _Object] = {}
-            totals = Totals.empty(self._lines, self._zones)
-            for index, result in enumerate(video):
-                for place in () if index else (*self._lines, *self._zones):
-                    place.check_within(result.size, source)
-                yield replace(result, counts=self._count(result, objects, totals))
+        videos: dict[Source, _Video] = {}
+        try:
+            for result in results:
+                if result.source not in videos:
+                    videos[result.source] = _Video(self, result.source, result.size)
+                counts = videos[result.source].count(result)
+                if result.frame and result.frame.last:
+                    videos.pop(result.source).give_hints()
+                yield replace(result, counts=counts)
+        finally:
+            for video in videos.values():
+                video.give_hints()
 
-    def _count(self, result: Result, objects: dict[int, _Object], totals: Totals) -> Counts:
+
+class _Object:
+    """A living track. Its class is fixed once one of its events has settled, so totals agree.
+
+    Attributes:
+        waiting: its events that are certain, but for their class.
+    """
+
+    def __init__(self, first: Sighting, lines: Sequence[Line], zones: Sequence[Zone]) -> None:
+        self.class_name = first.class_name
+        self.passages = [Passage(line, first) for line in lines]
+        self.stays = [Stay(zone, first) for zone in zones]
+        self.waiting: list[Event] = []
+        self._places: list[Passage | Stay] = [*self.passages, *self.stays]
+        self._waiting_since, self._is_settled = first.time, False
+
+    def step(self, now: Sighting) -> list[Event]:
+        if not self._is_settled:
+            self.class_name = now.class_name
+        if not self.waiting:
+            self._waiting_since = now.time
+        events = self._named([event for place in self._places for event in place.step(now)])
+        self.waiting += events
+        return events
+
+    def ending(self) -> list[Event]:
+        return self._named([event for place in self._places for event in place.ending()])
+
+    def unsettled(self) -> list[Event]:
+        return self._named(self.waiting) + self.ending()
+
+    def settle(self, latest: float) -> list[Event]:
+        """Give up the waiting events, if the first has waited since that time."""
+        if not self.waiting or not (self._is_settled or self._waiting_since <= latest):
+            return []
+        events, self.waiting, self._is_settled = self._named(self.waiting), [], True
+        return events
+
+    def _named(self, events: list[Event]) -> list[Event]:
+        return [event._replace(class_name=self.class_name) for event in events]
+
+
+class _Video:
+    """The counts of one video. All is measured in the pixels of its first frame."""
+
+    def __init__(self, counting: Counting, source: Source, size: Size) -> None:
+        self._counting, self._source, self._size = counting, source, size
+        self._lines = [line.placed(size) for line in counting.lines]
+        self._zones = [zone.placed(size) for zone in counting.zones]
+        self._objects: dict[int, _Object] = {}
+        self._totals = Totals.empty(self._lines, self._zones)
+        self._crossings = {line.name: dict.fromkeys(line.directions, 0) for line in self._lines}
+        self._events: Counter[str] = Counter()
+        self._lost_at_edge: Counter[str] = Counter()
+        self._unhinted = [place.name for place in (*self._lines, *self._zones)]
+
+    def count(self, result: Result) -> Counts:
+        totals, objects = self._totals, self._objects
+        scale = result.size[0] / self._size[0], result.size[1] / self._size[1]
         events, occupancy = [], dict.fromkeys(totals.zones, 0)
-        for now in _sightings(result):
+        for now in self._sightings(result, scale):
             if now.tracker_id not in objects:
                 objects[now.tracker_id] = _Object(now, self._lines, self._zones)
             events += objects[now.tracker_id].step(now)
             for stay in objects[now.tracker_id].stays:
                 occupancy[stay.zone.name] += stay.is_inside
-        for name, zone in totals.zones.items():
-            zone.peak = max(zone.peak, occupancy[name])
 
         over = list(objects) if result.frame and result.frame.last else result.ended_tracks
         ended = [objects.pop(number) for number in over if number in objects]
         events += [event for each in ended for event in each.ending()]
-        totals.add(events, (each.class_name for each in ended))
-        crossings = {
-            name: {direction: sum(counts.values()) for direction, counts in line.items()}
-            for name, line in totals.lines.items()
-        }
+        latest = (result.seconds or 0.0) - self._counting.settle_seconds
+        settled = [event for each in objects.values() for event in each.settle(latest)]
+        settled += [event for each in ended for event in each.unsettled()]
+        totals.add(settled, (each.class_name for each in ended))
+        self._note(events, ended)
+        for name, zone in totals.zones.items():
+            zone.peak = max(zone.peak, occupancy[name], min(self._events[name], 1))
 
-        open_events = [event for each in objects.values() for event in each.ending()]
+        open_events = [event for each in objects.values() for event in each.unsettled()]
         final = deepcopy(totals)
         final.add(open_events, (each.class_name for each in objects.values()))
-        return Counts(self._lines, self._zones, events, open_events, occupancy, crossings, final)
+        lines = [line.scaled(*scale) for line in self._lines]
+        zones = [zone.scaled(*scale) for zone in self._zones]
+        crossings = {name: dict(ways) for name, ways in self._crossings.items()}
+        return Counts(lines, zones, events, open_events, occupancy, crossings, final, settled)
 
+    def _sightings(self, result: Result, scale: tuple[float, float]) -> Iterator[Sighting]:
+        for one in result.detections:
+            if result.frame is None or result.seconds is None or one.tracker_id is None:
+                raise ValueError("only tracked video can be counted")
+            x0, y0, x1, y1 = (one.xyxy / (*scale, *scale)).tolist()
+            y, width, height = (y0 + y1) / 2, x1 - x0, y1 - y0
+            if self._counting.anchor == "feet":
+                # Feet that the picture cuts off are still in a zone that reaches its lower edge.
+                # On the floor, an object takes up no more depth than width.
+                y, height = min(y1, self._size[1] - 2), min(width, height)
+            yield Sighting(
+                result.seconds, result.frame.number, one.tracker_id, one.class_name,
+                ((x0 + x1) / 2, y), (width, height),
+            )  # fmt: skip
 
-def _sightings(result: Result) -> Iterator[_Sighting]:
-    for one in result.detections:
-        if result.frame is None or result.seconds is None or one.tracker_id is None:
-            raise ValueError("only tracked video can be counted")
-        x0, y0, x1, y1 = one.xyxy.tolist()
-        centre, size = ((x0 + x1) / 2, (y0 + y1) / 2), (x1 - x0, y1 - y0)
-        yield _Sighting(
-            result.seconds, result.frame.number, one.tracker_id, one.class_name, centre, size
-        )
+    def _note(self, events: list[Event], ended: list[_Object]) -> None:
+        for event in events:
+            self._events[event.place] += 1
+            if event.direction:
+                self._crossings[event.place][event.direction] += 1
+        for passage in (passage for each in ended for passage in each.passages):
+            self._lost_at_edge[passage.line.name] += passage.is_lost_at_edge(self._size)
+        if ended and sum(self._totals.objects.values()) >= HINT_TRACKS:
+            self.give_hints()
+
+    def give_hints(self) -> None:
+        """Warn, once for each, of places that objects never reach or cannot be seen to cross."""
+        tracks = sum(self._totals.objects.values()) + len(self._objects)
+        pending = {event.place for each in self._objects.values() for event in each.ending()}
+        for name in list(self._unhinted):
+            if (lost := self._lost_at_edge[name]) > self._events[name] / 4:
+                hint = (
+                    f"{name} is too near the picture's edge to see objects on both sides of it, "
+                    f"and has missed {lost}. Move it inwards by half an object's size or more."
+                )
+            elif tracks and not self._events[name] and name not in pending:
+                hint = f"no object has {'entered' if name in self._totals.zones else 'crossed'} "
+                hint += f"{name}. --pick shows where it lies."
+                if self._counting.anchor == "centre":
+                    hint += " A box's centre counts, so on the floor use --anchor feet."
+            else:
+                continue
+            log.warning("%s: %s", self._source, hint)
+            self._unhinted.remove(name)

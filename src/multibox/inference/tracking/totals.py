@@ -14,7 +14,7 @@ class Event(NamedTuple):
         time: in seconds since the video's first frame.
         frame: the number of the frame at that time.
         event: `cross` for a line, and `enter` or `leave` for a zone.
-        place: the line or zone, such as `line 1`.
+        place: the line or zone, such as `door` or `line 1`.
         direction: of a crossing: `left`, `right`, `up` or `down`.
         duration: on leaving, the seconds that the object spent in the zone.
     """
@@ -92,11 +92,13 @@ class Counts:
     Attributes:
         lines: the counting lines.
         zones: the zones.
-        events: those that became certain in this frame. They may have happened earlier.
-        open_events: those that are still to come, should the video end here.
+        events: those that became certain in this frame, with their track's class so far. They may
+            have happened earlier.
+        open_events: those that would be settled next, should the video end here.
         occupancy: the number of objects in each zone.
         crossings: for each line, the certain crossings so far, by direction.
         totals: as they are should the video end here.
+        settled: the events whose class became final in this frame. These make up the totals.
     """
 
     lines: Sequence[Line]
@@ -106,6 +108,7 @@ class Counts:
     occupancy: dict[str, int]
     crossings: dict[str, dict[str, int]]
     totals: Totals
+    settled: list[Event]
 
     def to_json(self) -> dict[str, Any]:
         """What a frame's line of JSON gains where there are lines or zones."""

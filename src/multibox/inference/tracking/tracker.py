@@ -1,47 +1,44 @@
-"""The tracking stage: ByteTrack (Zhang et al., 2022), with settings from the model and the video.
-
-The `trackers` package has the paper's three rounds of matching, and a Kalman filter whose noise
-grows with the box, in its BoT-SORT. That is used here without camera motion compensation.
-"""
+"""The tracking stage: it links each video's boxes into tracks, and gives them ids."""
 
 import statistics
-import sys
-import warnings
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from importlib import import_module
-from itertools import groupby, pairwise
-from types import ModuleType
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from multibox.core.boxes import box_area, corner_scale
-from multibox.core.errors import needs_extra
+from multibox.core.boxes import Floats, box_area, corner_scale
+from multibox.core.spec import Size
 from multibox.core.thresholds import Thresholds
-from multibox.detections import Detection, Detections, suppress
+from multibox.detections import Detections
 from multibox.inference.detector import Detector
 from multibox.inference.result import Result
+from multibox.inference.sources import Source
+from multibox.inference.tracking.matching import Candidates, Expected, camera_shift, is_part, match
+from multibox.inference.tracking.motion import Motion, to_centres, to_corners
+from multibox.media.video import Frame
 
 LOST_SECONDS = 1.0
-"""How long an object may go unseen and keep its id, as in the paper."""
-LOST_FRAMES = 3.5
+"""How long an object may go unseen and keep its id, as in ByteTrack."""
+LOST_FRAMES = 3
 """The same in frames, for video so slow that a second holds fewer."""
+FRESH_SECONDS = 0.1
+"""An object that is missed for no longer than this is still taken to be in sight."""
 CONFIRM_SECONDS = 1 / 15
-"""How long a new object must be seen before it gets an id: the paper's two frames at 30 fps."""
-SAME_OBJECT_IOU = 0.7
-"""Boxes of different classes that overlap this much are two names for one object."""
-WIDTHS_PER_SECOND = 3
-"""How fast an object is expected to move. A person walks about three body widths a second."""
+"""How long a new object must be seen before it gets an id: ByteTrack's two frames at 30 fps."""
+PAUSE_FRAMES = 3
+"""A frame that comes this many times later than usual follows a still picture."""
+MAX_HELD_FRAMES, MAX_HELD_SECONDS = 20, 1.0
+"""How long a file's frames wait, decoded, for what later frames tell of their objects."""
 
 
 class TrackScores(NamedTuple):
     """ByteTrack's three scores.
 
     Attributes:
-        weak: a box over this can continue a track that was seen in the frame before.
-        confident: a box over this can also confirm a new track, and bring back a lost one.
+        weak: a box over this can continue a track that it overlaps well.
+        confident: a box over this can also continue one that it overlaps little or not at all.
         start: a box over this can start a track.
     """
 
@@ -61,176 +58,203 @@ class TrackScores(NamedTuple):
     def around(cls, best: float, score: float, calibrated: bool) -> Self:
         """`best` is the model's own threshold. A `score` that differs is what starts a track."""
         if calibrated:
-            # A track should start from a box that is more likely right than wrong. A weak box
-            # is vouched for by its track, so one chance in ten will do, as in the paper.
-            weak, start = min(0.1, best / 2), max(best, min(0.5, 2 * best))
+            # A track should start from a box that is more likely right than wrong, however low
+            # the threshold with the best F1 lies. Only a model that is hardly ever so sure gets
+            # less. A weak box is vouched for by its track, so one chance in ten will do.
+            weak, start = min(0.1, best / 2), max(best, min(0.5, 3 * best))
+            confident = max(best, 0.8 * start)
         else:
             # Where those two chances lay, on VOC2008, for a network trained with the focal loss.
-            weak, start = 0.75 * best, min(1.2 * best, (1 + best) / 2)
-        if score < best:
-            return cls(weak * score / best, score, score)
-        return cls(weak, best, start if score == best else score)
-
-    def on_papers_scale(self, confidence: float) -> float:
-        """The paper's thresholds are 0.1, 0.6 and 0.7, and its matching weighs IoU by score."""
-        return float(np.interp(confidence, [*self, 1], [0.1, 0.6, 0.7, 1]))
+            weak, confident, start = 0.75 * best, best, min(1.2 * best, (1 + best) / 2)
+        if score == best:
+            return cls(weak, confident, start)
+        return cls(weak * min(score / best, 1), min(confident, score), score)
 
 
 class Tracking:
     """A stage that keeps the boxes which belong to a track, and gives them `tracker_id`.
 
     `thresholds` go by class id, and its input should hold every box over their `weak`. Ids count
-    from 1 in each video.
+    from 1 in each video. The results of live sources may be interleaved, and are not held back.
     """
 
     def __init__(self, thresholds: Sequence[TrackScores]) -> None:
-        self._thresholds = thresholds
-        _import_trackers()
+        self._thresholds = np.array(thresholds)
 
     def __call__(self, results: Iterator[Result]) -> Iterator[Result]:
-        """Follow the objects of each video in turn."""
-        for _, video in groupby(results, key=lambda result: result.source):
-            tracks = None
-            for result in video:
-                if result.frame is None:
-                    raise ValueError(f"{result.source} is a picture, and only video is tracked")
-                tracks = tracks or _Tracks(self._thresholds, float(result.frame.video.rate))
-                yield tracks.update(result)
+        """Follow the objects of each video."""
+        videos: dict[Source, _Video] = {}
+        previous = None
+        for result in results:
+            if (frame := result.frame) is None:
+                raise ValueError(f"{result.source} is a picture, and only video is tracked")
+            if result.source not in videos:
+                videos[result.source] = _Video(self._thresholds, result.size, frame)
+            video = videos.pop(result.source) if frame.last else videos[result.source]
+            if previous and previous is not video:
+                yield from previous.release(0)
+            video.update(result, frame)
+            yield from video.release(0 if frame.last or frame.video.live else MAX_HELD_FRAMES)
+            previous = video
+        yield from previous.release(0) if previous else ()
 
 
-class _Tracks:
-    """The tracks of one video. A track's class is the one with the highest sum of scores so far."""
+class _Seen(NamedTuple):
+    time: float
+    box: Floats
+    confidence: float
 
-    def __init__(self, thresholds: Sequence[TrackScores], rate: float) -> None:
-        from trackers import BIoU, BoTSORTTracker
 
-        self._thresholds, self._overlap = thresholds, BIoU()
-        self._tracker = BoTSORTTracker(
-            # A recording from a browser states the rate of its clock, 1000, as its frame rate.
-            frame_rate=rate if rate <= 240 else 30,
-            enable_cmc=False,
-            iou=self._overlap,
+class _Track:
+    """One object. Its `number` is 0 until it is confirmed.
+
+    Attributes:
+        votes: the sum of its scores for each class.
+        seen: its latest boxes, as centres and sizes, back to the oldest frame that is held.
+        unseen: for how many seconds it has been missed.
+        hits: how many confident boxes it has had.
+        best: its highest score.
+    """
+
+    def __init__(self, box: Floats, classes: int) -> None:
+        self.motion, self.votes = Motion(box), np.zeros(classes)
+        self.seen: deque[_Seen] = deque()
+        self.number = self.hits = 0
+        self.unseen = self.best = 0.0
+
+    def box_at(self, time: float) -> _Seen | None:
+        """Where it was seen, or else between where it was seen before and after."""
+        while len(self.seen) > 1 and self.seen[1].time <= time:
+            self.seen.popleft()
+        before = self.seen[0]
+        if before.time >= time or len(self.seen) == 1:
+            return before if before.time == time else None
+        after = self.seen[1]
+        box = before.box + (time - before.time) / (after.time - before.time) * (
+            after.box - before.box
         )
-        self._votes: dict[int, Counter[int]] = {}
-        self._times: deque[float] = deque(maxlen=6)
+        return _Seen(time, box, min(before.confidence, after.confidence))
 
-    def update(self, result: Result) -> Result:
-        import supervision
 
-        self._keep_pace(result.seconds or 0.0)
+class _Video:
+    """The tracks of one video, in the pixels of its first frame.
+
+    Its clock leaves out stills, for which a video of variable frame rate has no frames.
+    """
+
+    def __init__(self, thresholds: Floats, size: Size, first: Frame) -> None:
+        _, self._confident, self._start = thresholds.T
+        self._size = np.array(corner_scale(size))
+        self._tracks: list[_Track] = []
+        self._held: deque[tuple[Result, float, list[_Track]]] = deque()
+        # A recording from a browser states the rate of its clock, 1000, as its frame rate.
+        self._steps = deque([1 / float(first.video.rate if first.video.rate <= 240 else 30)], 5)
+        self._previous: tuple[int, float] | None = None
+        self._time, self._ids = 0.0, 0
+
+    def update(self, result: Result, frame: Frame) -> None:
+        """Link a frame's boxes to the tracks, and hold the frame."""
+        is_first = self._previous is None or frame.gap > 0
+        ended, self._tracks = (self._tracks, []) if is_first else ([], self._tracks)
+        step, seconds = self._advance(frame.number, result.seconds or 0.0, is_first)
+        for track in self._tracks:
+            track.motion.predict(step, min(seconds, max(step, LOST_SECONDS)))
+
         found = result.detections[box_area(result.detections.xyxy) > 0]
-        if len(set(found.class_id.tolist())) > 1:
-            found = suppress(found, SAME_OBJECT_IOU, across_classes=True)
-        scores = np.array(
-            [self._thresholds[x.class_id].on_papers_scale(x.confidence) for x in found]
+        found = replace(found, xyxy=found.xyxy * (self._size / corner_scale(result.size)))
+        candidates = Candidates.of(found, self._confident)
+        boxes, pairs = to_centres(candidates.xyxy), self._match(candidates)
+        for index, track in enumerate(self._tracks):
+            if index in pairs:
+                track.motion.correct(boxes[pairs[index]])
+            else:
+                track.unseen += step
+                track.motion.hold_size()
+        for row in sorted(set(range(len(boxes))) - set(pairs.values())):
+            pairs[len(self._tracks)] = row
+            self._tracks.append(_Track(boxes[row], len(found.classes)))
+        for index, row in sorted(pairs.items(), key=lambda pair: -candidates.confidence[pair[1]]):
+            track, confidence = self._tracks[index], float(candidates.confidence[row])
+            track.seen.append(_Seen(self._time, track.motion.box, confidence))
+            track.votes += candidates.votes[row]
+            track.unseen, track.best = 0.0, max(track.best, confidence)
+            track.hits += bool(candidates.is_confident[row])
+            needed = 1 if is_first else max(round(CONFIRM_SECONDS / step), 2)
+            if not track.number and track.hits >= needed and self._is_new_object(track):
+                track.number = self._ids = self._ids + 1
+
+        living: list[_Track] = []
+        for track in self._tracks:
+            (living if self._lives(track, step) else ended).append(track)
+        self._tracks = living
+        self._held.append((result, self._time, ended))
+
+    def release(self, keep: int) -> Iterator[Result]:
+        """The held frames but for the last `keep`, each with the tracks that are now confirmed."""
+        while len(self._held) > keep or (
+            self._held and self._time - self._held[0][1] > MAX_HELD_SECONDS
+        ):
+            tracks = self._tracks + [track for *_, ended in self._held for track in ended]
+            result, time, ended = self._held.popleft()
+            at = [(track, track.box_at(time)) for track in sorted(tracks, key=lambda t: t.number)]
+            rows = [(track, seen) for track, seen in at if track.number and seen]
+            xyxy = to_corners(np.array([seen.box for _, seen in rows]).reshape(-1, 4))
+            xyxy = xyxy.clip(0, self._size) * (corner_scale(result.size) / self._size)
+            tracked = Detections(
+                xyxy.astype(np.float32),
+                np.array([seen.confidence for _, seen in rows], np.float32),
+                np.array([track.votes.argmax() for track, _ in rows], np.int64),
+                result.detections.classes,
+                np.array([track.number for track, _ in rows], np.int64),
+            )
+            numbers = tuple(track.number for track in ended if track.number)
+            yield replace(result, detections=tracked, ended_tracks=numbers)
+
+    def _advance(self, number: int, time: float, is_first: bool) -> tuple[float, float]:
+        """Move the clock on. Gives its step, and the seconds that have really passed."""
+        before, self._previous = self._previous, (number, time)
+        usual = step = seconds = statistics.median_high(self._steps)
+        if before and not is_first:
+            # A live source's dropped frames have numbers, so they are not taken for a still.
+            frames, seconds = max(number - before[0], 1), max(time - before[1], 1e-3)
+            self._steps.append(seconds / frames)
+            step = seconds if seconds <= PAUSE_FRAMES * usual * frames else usual * frames
+        self._time += step
+        return step, seconds
+
+    def _match(self, found: Candidates) -> dict[int, int]:
+        if not (self._tracks and len(found.xyxy)):
+            return {}
+        tracks = Expected(
+            np.array([track.motion.box for track in self._tracks]),
+            np.sqrt([track.motion.variance for track in self._tracks]),
+            np.array([track.votes for track in self._tracks]),
+            np.array([track.number > 0 for track in self._tracks]),
+            np.array([track.unseen <= FRESH_SECONDS for track in self._tracks]),
         )
-        boxes = supervision.Detections(
-            found.xyxy, confidence=scores, data={"row": np.arange(len(found))}
+        pairs = match(tracks, found)
+        if (shift := camera_shift(tracks, found, pairs)) is None:
+            return pairs
+        tracks.boxes[:, :2] += shift
+        for track, box in zip(self._tracks, tracks.boxes, strict=True):
+            track.motion.box = box
+        return match(tracks, found)
+
+    def _is_new_object(self, track: _Track) -> bool:
+        """Whether it has had a score to start with, and is not a part or the whole of another."""
+        kind = track.votes.argmax()
+        if track.best <= self._start[kind]:
+            return False
+        others = [x for x in self._tracks if x.number and not x.unseen and x.votes.argmax() == kind]
+        own = to_corners(track.motion.box[None])
+        known = to_corners(np.array([x.motion.box for x in others]).reshape(-1, 4))
+        return not (is_part(own, known).any() or is_part(known, own).any())
+
+    def _lives(self, track: _Track, step: float) -> bool:
+        if not track.number:
+            return track.unseen <= FRESH_SECONDS
+        x, y = track.motion.box[:2]
+        has_left = track.unseen > FRESH_SECONDS and not (
+            0 < x < self._size[0] and 0 < y < self._size[1]
         )
-        matched = self._tracker.update(boxes, timestamp=self._times[-1])
-        pairs = zip(matched.tracker_id.tolist(), matched.data.get("row", ()), strict=True)
-        rows = {number + 1: row for number, row in pairs if number >= 0}
-        alive = self._tracker.tracked_objects
-        filtered = dict(zip((alive.tracker_id + 1).tolist(), alive.xyxy, strict=True))
-
-        ended = tuple(number for number in self._votes if number not in filtered)
-        for number in ended:
-            del self._votes[number]
-        ids = sorted(rows)
-        seen = found[[rows[number] for number in ids]]
-        for number, one in zip(ids, seen, strict=True):
-            self._votes.setdefault(number, Counter()).update({one.class_id: one.confidence})
-        xyxy = np.array([filtered[number] for number in ids], np.float32).reshape(-1, 4)
-        tracked = Detections(
-            xyxy.clip(0, np.array(corner_scale(result.size), np.float32)),
-            seen.confidence,
-            np.array([self._votes[number].most_common(1)[0][0] for number in ids], np.int64),
-            seen.classes,
-            np.array(ids, np.int64),
-        )
-        return replace(result, detections=tracked, ended_tracks=ended)
-
-    def _keep_pace(self, time: float) -> None:
-        """Follow the frames that arrive, which from a live source may be fewer than it sends."""
-        self._times.append(time)
-        step = statistics.median_low([b - a for a, b in pairwise(self._times)] or [0])
-        self._tracker.minimum_consecutive_frames = max(round(CONFIRM_SECONDS / (step or 1)), 2)
-        self._tracker.maximum_time_without_update = max(LOST_SECONDS, LOST_FRAMES * step)
-        # Under 20 fps, boxes are widened for matching by the further way that an object can go.
-        self._overlap.buffer_ratio = min(max(WIDTHS_PER_SECOND * (step - 1 / 20), 0), 2)
-
-
-def _import_trackers() -> None:
-    """Import `trackers`, also where OpenCV cannot be loaded.
-
-    It depends on OpenCV's desktop build, which fails to load on a server without libGL, and
-    imports it for features that are not used here. There it is given an empty module instead.
-    """
-    with needs_extra("track", "Tracking", {"supervision", "trackers"}), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "OpenCV")
-        import_module("supervision")  # It does without OpenCV, and must not see the empty module.
-        try:
-            import_module("cv2")
-        except ImportError:
-            sys.modules["cv2"] = ModuleType("cv2")
-            try:
-                import_module("trackers")
-            finally:
-                del sys.modules["cv2"]
-        import_module("trackers")
-
-
-MAX_GAP_FRAMES = 20
-"""The paper's limit. This many decoded frames are held back."""
-MAX_GAP_SECONDS = 1.0
-"""In slow video, an object cannot be taken to move in a straight line for 20 frames."""
-
-
-def fill_gaps(results: Iterator[Result]) -> Iterator[Result]:
-    """Give a tracked object a box in the frames that missed it, once it is seen again.
-
-    A live source is passed on as it is, since waiting would delay its results.
-    """
-    for _, video in groupby(results, key=lambda result: result.source):
-        held: deque[Result] = deque()
-        for result in video:
-            if result.frame and result.frame.video.live:
-                yield result
-                continue
-            previous = set(_ids(held[-1].detections)) if held else set()
-            for one in result.detections:
-                if one.tracker_id not in previous:
-                    _fill(held, one, _time(result))
-            held.append(result)
-            while (
-                len(held) > MAX_GAP_FRAMES + 1 or _time(result) - _time(held[0]) > MAX_GAP_SECONDS
-            ):
-                yield held.popleft()
-        yield from held
-
-
-def _fill(held: deque[Result], after: Detection, time: float) -> None:
-    sightings = [i for i, each in enumerate(held) if after.tracker_id in _ids(each.detections)]
-    if not sightings:
-        return
-    last = held[sightings[-1]]
-    before = last.detections[_ids(last.detections).index(after.tracker_id)]
-    for index in range(sightings[-1] + 1, len(held)):
-        found = held[index].detections
-        share = (_time(held[index]) - _time(last)) / (time - _time(last))
-        filled = Detections(
-            np.vstack([found.xyxy, before.xyxy + share * (after.xyxy - before.xyxy)]),
-            np.append(found.confidence, np.float32(min(before.confidence, after.confidence))),
-            np.append(found.class_id, before.class_id),
-            found.classes,
-            np.array([*_ids(found), after.tracker_id]),
-        )
-        held[index] = replace(held[index], detections=filled)
-
-
-def _ids(found: Detections) -> list[int | None]:
-    return [] if found.tracker_id is None else list(found.tracker_id.tolist())
-
-
-def _time(result: Result) -> float:
-    return result.seconds or 0.0
+        return track.unseen <= max(LOST_SECONDS, LOST_FRAMES * step) + 1e-6 and not has_left
