@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import multibox
 from multibox.cli.detect import by_class, exit_on_failure, print_json
@@ -26,18 +26,28 @@ if TYPE_CHECKING:
 
 
 def track(
+    context: Context,
     sources: Annotated[
         list[str], Argument(help="Videos, folders, globs, a camera's number or a stream's URL.")
     ],
     model: Model = DEFAULT_MODEL,
     classes: Classes = None,
     line: Annotated[
-        list[str] | None, Option(help="Count crossings of X1,Y1,X2,Y2, in pixels. May be repeated.")
+        list[str] | None,
+        Option(
+            help="Count crossings of [NAME=]X1,Y1,X2,Y2, in pixels or fractions. May be repeated."
+        ),
     ] = None,
     zone: Annotated[
         list[str] | None,
-        Option(help="Measure occupancy and time spent in X1,Y1,X2,Y2,X3,Y3... May be repeated."),
+        Option(help="Measure visits to [NAME=]X1,Y1,X2,Y2,X3,Y3... May be repeated."),
     ] = None,
+    anchor: Annotated[
+        str, Option(metavar="centre|feet", help="The point of a box that counts.")
+    ] = "centre",
+    pick: Annotated[
+        bool, Option("--pick", help="Write a page on which to click lines and zones, and stop.")
+    ] = False,
     score: Annotated[
         str | None, Option(help="The least score that starts a track, as 0.4 or cat=0.2,dog=0.5.")
     ] = None,
@@ -57,16 +67,24 @@ def track(
     \b
     Examples:
       multibox track clip.mp4
-      multibox track door.mp4 --classes person --line 320,0,320,480
-      multibox track yard.mp4 --zone 0,200,400,200,400,480,0,480 --csv
+      multibox track door.mp4 --pick
+      multibox track door.mp4 --classes person --line door=0.5,0,0.5,1
+      multibox track yard.mp4 --zone 0,200,400,200,400,480,0,480 --anchor feet
     """
     detector = multibox.Detector(
         model, size=parse_size(size), score=score, classes=classes or None, tile=tile,
         device=device, runtime=runtime, threads=threads,
     )  # fmt: skip
+    if pick:
+        page = multibox.pick_places(
+            *sources, lines=line or (), zones=zone or (), anchor=anchor, out=out or "runs",
+            blur=detector if blur else None, options=_other_options(context),
+        )  # fmt: skip
+        print(f"Open {page} in a browser, click the lines and zones, and copy the command.")
+        return
     new_run = out is None and (not as_json or csv)
     summary = multibox.track(
-        *sources, detector=detector, lines=line or (), zones=zone or (),
+        *sources, detector=detector, lines=line or (), zones=zone or (), anchor=anchor,
         out=Path("runs", "track") if new_run else out, new_folder=new_run,
         drawings=drawings, csv=csv, blur=blur, on_result=print_json if as_json else None,
     )  # fmt: skip
@@ -74,6 +92,21 @@ def track(
     for text in [*report, *[f"Saved {summary.folder}"] * bool(summary.folder)]:
         log.info("%s", text) if as_json else print(text)
     exit_on_failure(summary)
+
+
+def _other_options(context: Context) -> list[str]:
+    """The options that were given, but for those that the page of `--pick` sets."""
+    words = []
+    for option in context.command.params:
+        value = context.params.get(option.name or "")
+        if option.name in ("sources", "line", "zone", "anchor", "pick") or value == option.default:
+            continue
+        if isinstance(value, bool):
+            words += (option.opts if value else option.secondary_opts)[:1]
+        else:
+            for each in value if isinstance(value, list | tuple) else [value]:
+                words += [option.opts[0], str(each)]
+    return words
 
 
 def _describe(source: str, totals: "Totals") -> list[str]:
