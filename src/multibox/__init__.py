@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from multibox.workflows.export import export as export
     from multibox.workflows.info import info as info
     from multibox.workflows.label import label as label
+    from multibox.workflows.pick import pick_places as pick_places
     from multibox.workflows.review import review as review
     from multibox.workflows.serve import serve as serve
     from multibox.workflows.track import TrackSummary as TrackSummary
@@ -78,6 +79,7 @@ _EXPORTS = {
     "workflows.info": ["info"],
     "workflows.label": ["label"],
     "workflows.review": ["review"],
+    "workflows.pick": ["pick_places"],
     "workflows.serve": ["serve"],
     "workflows.track": ["TrackSummary", "track"],
     "workflows.train": ["train"],
