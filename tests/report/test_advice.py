@@ -6,7 +6,8 @@ import pytest
 from helpers import TINY_MODEL, picture, shapes_dataset, voc_xml, write
 
 import multibox
-from multibox.report.advice import Assessment, Trend, assess_run, detect_command
+from multibox.labelling.editing import DraftBox, open_draft
+from multibox.report.advice import Assessment, Trend, assess_run, detect_command, uses
 from multibox.training.run.state import LogRow
 
 EPOCHS = np.arange(1, 21)
@@ -47,6 +48,18 @@ def test_a_loss_that_explodes_is_blamed_on_the_rate_however_short_the_run():
 
 def test_a_run_with_the_name_of_a_model_is_written_as_a_path(shapes):
     assert detect_command(multibox.load_dataset(shapes), Path("lite")).endswith("-m ./lite")
+
+
+def test_after_a_draft_the_model_labels_the_other_photos_or_else_is_exported():
+    photos = [picture(f"photos/{name}.png") for name in "ab"]
+    editor, commands = open_draft(photos, "cat"), []
+    for name in "ab":
+        editor.save(name, [DraftBox("cat", (5, 5, 50, 50))], confirmed=True, version="new")
+        commands.append(uses(multibox.load_dataset("draft"), Path("runs/cats"))[-1].command)
+    assert commands == [
+        "multibox label draft -m runs/cats",
+        "multibox export runs/cats --out cats.tflite",
+    ]
 
 
 def test_noise_on_a_plateau_is_seldom_taken_for_a_trend():

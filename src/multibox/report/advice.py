@@ -14,6 +14,7 @@ from multibox.core.errors import shell_words
 from multibox.core.spec import ModelSpec
 from multibox.data.check import size_that_would_do
 from multibox.data.dataset import Dataset, Sample
+from multibox.labelling.record import is_draft, read_record
 from multibox.model.weights.locate import NAMES
 from multibox.training.options import TrainOptions
 from multibox.training.recipes import MATCH_IOU, NEGATIVES
@@ -171,7 +172,21 @@ def next_steps(
         if "test" in part.splits:
             advice = "Score it on the test split, which had no say in choosing the best model:"
             steps.append(Step(advice, _command("eval", *_data_arguments(part), "-m", run)))
-    return [*steps, Step("Try it on a picture:", detect_command(dataset, run))]
+    return [*steps, *uses(dataset, run)]
+
+
+def uses(dataset: Dataset, run: Path) -> list[Step]:
+    """Say how to try the model and then, if it learned from a draft, how the loop goes on."""
+    steps = [Step("Try it on a picture:", detect_command(dataset, run))]
+    for part in dataset.parts or (dataset,):
+        if is_draft(draft := part.source):
+            is_teacher = not any(sample.model_labelled for sample in part.samples)
+            if is_teacher and read_record(draft).waiting(draft):
+                advice = "Next, let it label the other photos:"
+                return [*steps, Step(advice, _command("label", draft, "-m", run))]
+            command = _command("export", run, "--out", f"{run.resolve().name}.tflite")
+            return [*steps, Step("Next, export it for a phone or a small board:", command)]
+    return steps
 
 
 def detect_command(dataset: Dataset, run: Path) -> str:
