@@ -59,9 +59,9 @@ def assign_roles(named: dict[str, list[Sample]]) -> tuple[dict[str, list[Sample]
     return {role: list(by_role[role]) for role in ROLES if by_role.get(role)}, notes
 
 
-def spread(samples: Sequence[Sample], most: int) -> list[Sample]:
-    """Up to `most` of them, evenly spaced."""
-    count = min(most, len(samples))
+def spread(samples: Sequence[Sample], max_count: int) -> list[Sample]:
+    """Return up to `max_count` of the samples, evenly spaced."""
+    count = min(max_count, len(samples))
     return [samples[i * len(samples) // count] for i in range(count)]
 
 
