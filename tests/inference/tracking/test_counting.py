@@ -1,4 +1,5 @@
-from itertools import chain
+from dataclasses import replace
+from itertools import chain, permutations
 
 import numpy as np
 import pytest
@@ -117,3 +118,72 @@ def test_zones_hold_the_points_that_matplotlib_says():
 def test_a_place_that_could_count_nothing_is_refused(walk, lines, zones, message):
     with pytest.raises(MultiboxError, match=message):
         walk([(1, 1)], lines, zones)
+
+
+def last_counts(counting, results):
+    return list(counting(results))[-1].counts
+
+
+@pytest.mark.parametrize(
+    "lines", [["a=b, c=300,0,300,480"], {"a=b, c": (300 / 640, 0, 300 / 640, 1.05)}]
+)
+def test_a_place_has_its_name_and_may_be_in_fractions(walk, lines):
+    _, totals = walk([(250, 200), (350, 200)], lines)
+    assert totals.lines == {"a=b, c": {"left": {}, "right": {"a": 1}}}
+
+
+def test_a_line_in_fractions_has_the_directions_of_its_slope_in_pixels(walk):
+    _, totals = walk([(1, 1)], ["0,0,0.9,1"])
+    assert list(totals.lines["line 1"]) == ["up", "down"]
+
+
+def test_a_rectangles_corners_may_come_in_any_order(walk):
+    path = [(x, 150) for x in range(105, 500, 10)]
+    for corners in permutations(SQUARE):
+        assert walk(path, zones=[corners])[1].zones["zone 1"].seconds == {"a": 1.9}
+
+
+def test_a_zone_that_is_passed_between_two_frames_has_a_visit(walk):
+    band = "310,100,330,100,330,300,310,300"
+    _, totals = walk([(200, 200), (300, 200), (400, 200), (500, 200)], zones=[band])
+    assert vars(totals.zones["zone 1"]) == {"visits": {"a": 1}, "seconds": {"a": 0.02}, "peak": 1}
+    assert walk([(300, 50), (400, 50), (400, 200), (340, 200)], zones=[band])[0] == []
+
+
+def test_a_steps_share_of_a_zone_is_that_of_points_along_it():
+    rng, zone = np.random.default_rng(0), Zone("u", "2,2,8,2,8,8,6,8,6,4,4,4,4,8,2,8")
+    for before, after in rng.integers(0, 11, (200, 2, 2)) + rng.uniform(0.1, 0.9, (200, 2, 2)):
+        if not (zone.contains(before) or zone.contains(after)):
+            inside = Polygon(zone.points).contains_points(np.linspace(before, after, 2000))
+            assert zone.share_inside(before, after) == pytest.approx(inside.mean(), abs=0.003)
+
+
+@pytest.mark.parametrize("y", [300, 420])
+def test_a_zone_on_the_floor_needs_feet_and_the_hint_says_so(video, caplog, y):
+    frames, floor = (
+        [[(x, y, 0.9, 0, 1)] for x in (100, 200)],
+        [f"0,{y + 40},640,{y + 40},640,480,0,480"],
+    )
+    assert last_counts(Counting([], floor, "feet"), video(frames)).occupancy == {"zone 1": 1}
+    assert not caplog.text
+    assert last_counts(Counting([], floor), video(frames)).occupancy == {"zone 1": 0}
+    assert caplog.text.count("--anchor feet") == 1
+
+
+@pytest.mark.parametrize("way", [1, -1])
+@pytest.mark.parametrize(("x", "warns"), [(10, True), (100, False)])
+def test_a_line_too_near_the_edge_is_named(video, caplog, way, x, warns):
+    results = list(video([[(at, 200, 0.9, 0, 1)] for at in range(30, 300, 10)[::way]]))
+    results[-1] = replace(results[-1], ended_tracks=(1,))
+    last_counts(Counting([f"gate={x},0,{x},480"]), results)
+    assert ("gate is too near the picture's edge" in caplog.text) == warns
+
+
+@pytest.mark.parametrize(("change", "name"), [(50, "=b"), (150, "a")])
+def test_events_and_totals_agree_on_a_class_that_changes_after_the_crossing(video, change, name):
+    frames = [[(250 if n < 2 else 450, 200, 0.9, n > change, 1)] for n in range(200)]
+    counts = [result.counts for result in Counting([DOOR])(video(frames, rate=10))]
+    assert [event.class_name for event in counts[2].events] == ["a"]
+    assert [event.class_name for each in counts for event in each.settled] == [name]
+    for each in counts[2:]:
+        assert each.totals.lines["line 1"]["right"] == each.totals.objects

@@ -2,13 +2,14 @@ import csv
 import gc
 import json
 import sys
+from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 import av
 import numpy as np
 import pytest
-from msgspec.structs import replace
+from msgspec import structs
 from PIL import Image
 
 import multibox
@@ -71,6 +72,67 @@ def test_an_object_whose_class_wavers_is_one_object_of_its_usual_class(video):
     ] * 8
 
 
+@pytest.mark.parametrize(("rate", "widths"), [(30, 0.6), (10, 0.75), (10, 2), (3, 2.5)])
+def test_objects_too_fast_to_overlap_themselves_keep_their_ids(video, rate, widths):
+    xs = np.arange(40, 600, 60 * widths)
+    frames = [[]] + [[(x, 100, 0.8, 0), (640 - x, 350, 0.7, 0)] for x in xs]
+    assert ids(video(frames, rate)) == [[]] + [[1, 2]] * len(xs)
+
+
+@pytest.mark.parametrize(("kind", "number"), [(0, 1), (1, 2)])
+def test_what_appears_where_an_object_was_lost_is_it_only_if_of_its_class(video, kind, number):
+    frames = [[(100, 100, 0.8, 0)]] * 5 + [[]] * 6 + [[(100, 100, 0.8, kind)]] * 5
+    assert ids(video(frames))[-1] == [number]
+
+
+def test_a_jolt_of_the_camera_moves_every_track_also_a_hidden_one(video):
+    def people(shift, count):
+        return [(100 + 130 * n + shift, 200, 0.9 - n / 100, 0) for n in range(count)]
+
+    frames = [people(0, 4)] * 9 + [people(min(20 * n, 80), 3) for n in range(9)] + [people(80, 4)]
+    assert ids(video(frames))[-1] == [1, 2, 3, 4]
+
+
+def test_legs_get_no_id_of_their_own_whichever_scores_higher(video):
+    rng, results = np.random.default_rng(0), []
+    for result in video([[(100 + n, 200, 0.9, 0)] * 2 for n in range(50)]):
+        result.detections.xyxy[1, 1] += 65
+        result.detections.confidence[:] = rng.uniform(0.15, 0.9, 2)
+        results.append(result)
+    assert {number for frame in ids(results) for number in frame} == {1}
+
+
+@pytest.mark.parametrize(("gap", "after"), [(0, 1), (5, 2)])
+def test_a_track_outlasts_a_still_but_not_an_outage(video, gap, after):
+    results = list(video([[(100 + 8 * n, 100, 0.8, 0)] for n in range(20)], live=bool(gap)))
+    results[10:] = [replace(result, seconds=result.seconds + 5) for result in results[10:]]
+    results[10] = replace(results[10], frame=replace(results[10].frame, gap=gap))
+    assert ids(results) == [[1]] * 10 + [[after]] * 10
+
+
+def test_tracks_and_places_follow_a_change_of_size(video):
+    results = list(video([[(200 + 10 * n, 100, 0.8, 0)] for n in range(20)]))
+    for n in range(8, 20):
+        found = replace(results[n].detections, xyxy=results[n].detections.xyxy / [2, 4, 2, 4])
+        results[n] = replace(results[n], size=(320, 120), detections=found)
+    *_, last = Counting(["300,0,300,480"])(tracked(results))
+    assert last.detections.xyxy[0] == pytest.approx([180, 10, 210, 40], abs=0.5)
+    assert last.counts.lines[0].points == [(150, 0), (150, 120)]
+    assert last.counts.totals.objects == last.counts.totals.lines["line 1"]["right"] == {"a": 1}
+
+
+def test_interleaved_cameras_are_counted_apart(video):
+    frames = [[(200 + 10 * n, 100, 0.8, 0)] for n in range(20)]
+    both = zip(video(frames, live=True), video(frames[::-1], name="b", live=True), strict=True)
+    *_, first, second = Counting(["300,0,300,480"])(tracked(chain.from_iterable(both)))
+    assert first.counts.crossings == {"line 1": {"left": 0, "right": 1}}
+    assert second.counts.crossings == {"line 1": {"left": 1, "right": 0}}
+
+
+def test_a_calibrated_model_with_a_low_threshold_tracks_by_the_same_odds():
+    assert TrackScores.around(0.2, 0.2, True) == pytest.approx(TrackScores.around(0.4, 0.4, True))
+
+
 @pytest.mark.parametrize("calibrated", [False, True])
 @pytest.mark.parametrize("best", [0.02, 0.35, 0.6, 0.97])
 def test_thresholds_keep_their_order_and_a_users_score_starts_tracks(best, calibrated):
@@ -86,7 +148,7 @@ def test_thresholds_follow_the_model_and_the_class():
     runtime = multibox.Detector().runtime
     for calibration, usual in [(Calibration(2, 1), (0.1, 0.4, 0.5)), (None, (0.3, 0.4, 0.48))]:
         spec = runtime.manifest.spec.with_calibration(calibration)
-        runtime.manifest = replace(runtime.manifest, spec=spec, score_threshold=0.4)
+        runtime.manifest = structs.replace(runtime.manifest, spec=spec, score_threshold=0.4)
         detector = multibox.Detector(runtime, score={"dog": 0.7})
         by_class = dict(zip(detector.classes, TrackScores.for_detector(detector), strict=True))
         assert by_class["person"] == pytest.approx(usual)
@@ -169,3 +231,15 @@ def test_an_interrupted_run_still_closes_its_visits(clip):
 def test_a_picture_is_refused(cli):
     assert "Name a video" in cli("track", SAMPLE_PHOTO).err
     assert not Path("runs").exists()
+
+
+def test_a_clip_too_small_for_the_line_is_named_and_the_rest_are_counted(cli, clip):
+    with av.open("a-small.mp4", "w") as out:
+        stream = out.add_stream("libx264", 10, width=64, height=48)
+        out.mux(stream.encode(av.VideoFrame.from_image(Image.new("RGB", (64, 48)))))
+        out.mux(stream.encode())
+    options = "--classes person --line door=160,0,160,200 --no-drawings".split()
+    code, out, err = cli("track", "a-small.mp4", clip, *options)
+    assert code == 1
+    assert "a-small.mp4: line door=160,0,160,200 lies outside its 64x48 pixels" in err
+    assert "door, going right: 1 person" in out
