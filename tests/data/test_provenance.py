@@ -9,6 +9,7 @@ from multibox import load_dataset, save_dataset
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.formats import WRITERS
 from multibox.data.join import join_datasets
+from multibox.data.provenance import without_overlooked
 from multibox.data.splits import holdouts_of, with_same_holdout, with_validation
 
 
@@ -69,3 +70,13 @@ def test_a_run_that_held_back_model_labelled_pictures_finds_them_again():
         with_validation(marked, names),
     ):
         assert [sample.name for sample in held.splits["val"]] == names
+
+
+@pytest.mark.parametrize(("found", "unlabelled"), [(3, (1,)), (4, ())])
+def test_a_class_that_the_model_overlooks_is_not_taught_as_absent(found, unlabelled):
+    """Half of people's boxes are dogs, so the limit is a sixth of the model's 20."""
+    dataset = replace(made_up("d", 4, 20), classes=["cat", "dog"])
+    train = dataset.splits["train"]
+    train[2 : 4 + found] = [replace(s, class_id=np.array([1])) for s in train[2 : 4 + found]]
+    samples = without_overlooked(dataset).samples
+    assert [sample.unlabelled for sample in samples] == [()] * 4 + [unlabelled] * 20

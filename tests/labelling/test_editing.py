@@ -185,7 +185,9 @@ def test_other_formats_are_refused_with_the_command_that_converts(model):
     multibox.label("photos", CLASSES, to="voc")
     multibox.save_dataset(load_dataset("draft"), "data", "coco")
     for folder in ("draft", "data"):
-        with pytest.raises(MultiboxError, match=f"multibox convert {folder} --to labelme"):
+        with pytest.raises(
+            MultiboxError, match=f"multibox convert {folder} {folder}-labelme --to labelme"
+        ):
             open_draft(folder)
     multibox.save_dataset(load_dataset("data"), "editable", "labelme")
     assert set(open_draft("editable").states().values()) == {"model"}

@@ -10,6 +10,7 @@ import multibox
 from multibox import Detector, MultiboxError, load_dataset
 from multibox.detections import Detections
 from multibox.labelling.editing import open_draft
+from multibox.labelling.labellers import TrainedLabeller
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
@@ -19,7 +20,7 @@ def detector(monkeypatch):
 
     def run(self, inputs, score=None):
         ids = np.array([self.classes.index(name) for name in ("dog", "cat", "person")])
-        xyxy, scores = np.array([LEFT, LEFT, RIGHT], float), np.array([0.9, 0.6, 0.25])
+        xyxy, scores = np.array([LEFT, LEFT, RIGHT], float), np.array([0.9, 0.8, 0.25])
         found = Detections(xyxy, scores, ids, self.classes)
         return [found[scores > (score or 0.5)] for _ in inputs]
 
@@ -28,12 +29,19 @@ def detector(monkeypatch):
 
 
 def test_a_multibox_model_gives_one_class_for_an_object(detector, cli):
-    code, out, _ = cli("label", "photos", "-m", "lite")
+    code, out, _ = cli("label", "photos", "-m", "lite", "--score", 0.4)
     assert code == 0 and "1 labelled, 0 empty, 0 unsure" in out
     picture = open_draft("draft").read("a")
     boxes = [(box.label, box.xyxy, box.score, box.doubt) for box in picture.boxes]
     assert boxes == [("dog", LEFT, 0.9, False), ("person", RIGHT, 0.25, True)]
     assert (picture.state, picture.labeller) == ("model", "lite")
+
+
+def test_the_models_own_thresholds_are_the_default(detector):
+    model = Detector(score={"dog": 0.95})
+    labeller = TrainedLabeller(model, ["Dog", "cat"])
+    assert labeller.thresholds.of(labeller.classes) == [0.95, model.score]
+    assert [box.label for box in labeller.suggest(Path("photos/a.png"))] == ["cat"]
 
 
 def test_a_draft_keeps_its_own_classes(detector, caplog):

@@ -10,7 +10,7 @@ from multibox.cli.options import Device
 from multibox.cli.tables import print_table
 from multibox.core.errors import shell_words
 from multibox.core.progress import log
-from multibox.labelling import CALIBRATED_SCORE, DEFAULT_LABELLER, ZERO_SHOT_SCORE
+from multibox.labelling import DEFAULT_LABELLER, ZERO_SHOT_SCORE
 
 
 def label(
@@ -33,7 +33,7 @@ def label(
         str | None,
         Option(
             help="The threshold for a label, or one by class as cat=0.1,dog=0.2. "
-            f"Default: {CALIBRATED_SCORE}, or {ZERO_SHOT_SCORE} for a zero-shot detector."
+            f"Default: the model's own, or {ZERO_SHOT_SCORE} for a zero-shot detector."
         ),
     ] = None,
     model: Annotated[

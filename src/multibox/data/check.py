@@ -19,6 +19,7 @@ from multibox.core.progress import track
 from multibox.core.spec import MAX_SIDE, Size
 from multibox.core.threads import cores, map_ahead
 from multibox.data.dataset import BROKEN, Dataset, Problem, Sample, by_kind, unreadable
+from multibox.data.provenance import without_overlooked
 from multibox.data.reading.grouping import LEAK
 from multibox.data.splits import with_validation
 from multibox.media.images import read_picture
@@ -165,7 +166,7 @@ def check_dataset(
     splits["val"] = [s for s in splits.get("val", ()) if digests[s.image] not in trained]
     usable = {name: samples for name, samples in splits.items() if samples}
     dataset = with_validation(replace(dataset, splits=usable, problems=problems), held_back)
-    dataset = _without_copies_of_validation(dataset, digests)
+    dataset = without_overlooked(_without_copies_of_validation(dataset, digests))
     near = _near_copies(dataset, digests, thumbnails)
     dataset = replace(dataset, problems=[*dataset.problems, *near])
 

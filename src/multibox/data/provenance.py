@@ -14,12 +14,14 @@ import numpy as np
 
 from multibox.core.class_names import class_key
 from multibox.core.files import write_atomically
-from multibox.data.dataset import Sample
+from multibox.data.dataset import Dataset, Sample
 from multibox.data.reading.labels import Record
 
 MODEL_LABELS = ".multibox-model-labels.json"
 MAX_SHIFT = 1.5
 """In pixels. Formats round a box by less than this."""
+MIN_FOUND = 1 / 3
+"""A model overlooks a class whose share of its labels is under this part of that in people's."""
 Row = tuple[str, float, float, float, float]
 
 
@@ -52,6 +54,31 @@ def with_provenance(
         return isinstance(record, ModelRecord)
 
     return {r: replace(s, model_labelled=True) if by_model(r, s) else s for r, s in samples.items()}
+
+
+def without_overlooked(dataset: Dataset) -> Dataset:
+    """Let no model-labelled training picture teach the absence of a class that the model overlooks.
+
+    Its many pictures would else undo what the few of a person teach about a rare class.
+    """
+    train = dataset.splits.get("train", [])
+    if not any(sample.model_labelled for sample in train):
+        return dataset
+    people, model = counts = np.zeros((2, len(dataset.classes)))
+    for sample in train:
+        np.add.at(counts[int(sample.model_labelled)], sample.class_id[~sample.crowd], 1)
+    # Classes that the model's pictures are not labelled for anyway must not dilute the others.
+    people[list(set.intersection(*(set(s.unlabelled) for s in train if s.model_labelled)))] = 0
+    ids = np.flatnonzero(model * people.sum() < MIN_FOUND * people * model.sum()).tolist()
+    if not ids:
+        return dataset
+    train = [
+        replace(s, unlabelled=tuple(sorted({*s.unlabelled, *ids}))) if s.model_labelled else s
+        for s in train
+    ]
+    names = ", ".join(dataset.classes[i] for i in ids)
+    note = f"the model's labels seldom have {names}, so they do not teach that those are absent"
+    return replace(dataset, splits=dataset.splits | {"train": train}, notes=[*dataset.notes, note])
 
 
 def _rows(sample: Sample, classes: Sequence[str]) -> list[Row]:

@@ -356,7 +356,7 @@ def _require_labelme(path: Path, format: str) -> None:
 
 def _convert_command(path: Path) -> str:
     out = f"{path.resolve().stem}-labelme"
-    return shell_words("multibox", "convert", path, "--to", "labelme", "--out", out)
+    return shell_words("multibox", "convert", path, out, "--to", "labelme")
 
 
 def _add_photos(record: DraftRecord, folder: Path, photos: Sequence[Photo]) -> bool:

@@ -18,9 +18,10 @@ from multibox.core.errors import MultiboxError, needs_extra
 from multibox.core.files import StrPath, cache_folder, walk, write_atomically
 from multibox.core.progress import log
 from multibox.core.spec import Size
+from multibox.core.thresholds import Thresholds
 from multibox.detections import Detections
 from multibox.inference.detector import Detector
-from multibox.labelling import CALIBRATED_SCORE, DEFAULT_LABELLER, ZERO_SHOT_SCORE
+from multibox.labelling import DEFAULT_LABELLER, ZERO_SHOT_SCORE
 from multibox.labelling.label_file import DraftBox
 from multibox.labelling.proposals import propose
 from multibox.media.images import Picture, read_picture
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 REVISIONS = {DEFAULT_LABELLER: "cbc355fb364588351c5d51c7f74465e8e7ec6f72"}
 DECODED_FOR = (768, 768)
+MIN_TRAINED_SCORE = 0.04
 
 
 class Answer(msgspec.Struct):
@@ -50,12 +52,12 @@ class Labeller(ABC):
     Attributes:
         name: the model as it was named.
         calibrated: whether a score is the chance that the box is right.
-        default_score: the threshold for a label.
+        thresholds: the scores that make a label, unless the user names others.
         min_score: boxes that score less are not kept.
     """
 
     calibrated: bool
-    default_score: float
+    thresholds: Thresholds
     min_score: float
 
     def __init__(self, model: StrPath, revision: str, classes: Sequence[str]) -> None:
@@ -88,7 +90,7 @@ class Labeller(ABC):
     def suggest(self, file: Path) -> list[DraftBox]:
         """Return one picture's labels and doubts at the default threshold."""
         picture = read_picture(file, DECODED_FOR)
-        found, limits = self.detect(picture), [self.default_score] * len(self.classes)
+        found, limits = self.detect(picture), self.thresholds.of(self.classes)
         return propose(file, file.name, picture.size, found, limits, self.calibrated).boxes()
 
 
@@ -100,7 +102,7 @@ class TrainedLabeller(Labeller):
         unknown: the classes that it does not know.
     """
 
-    calibrated, default_score, min_score = True, CALIBRATED_SCORE, 0.04
+    calibrated = True
 
     def __init__(
         self,
@@ -113,6 +115,14 @@ class TrainedLabeller(Labeller):
         super().__init__(name, repr(self.detector.manifest), classes or own)
         self._ids = class_ids_in(own, self.classes)
         self.unknown = [each for i, each in enumerate(self.classes) if i not in self._ids]
+        # A briefly trained model scores all its boxes low, and its own threshold allows for that.
+        stored = self.detector.thresholds
+        pairs = zip(self._ids.tolist(), stored.of(own), strict=True)
+        by_class = {
+            self.classes[i]: limit for i, limit in pairs if i >= 0 and limit != stored.default
+        }
+        self.thresholds = Thresholds(stored.default, by_class)
+        self.min_score = min(MIN_TRAINED_SCORE, *(0.4 * limit for limit in stored.of(own)))
         if self.unknown == self.classes:
             raise MultiboxError(
                 f"{name} knows none of the classes {', '.join(self.classes)}. "
@@ -131,7 +141,7 @@ class TrainedLabeller(Labeller):
 class ZeroShotLabeller(Labeller):
     """A detector that finds what words describe, from the Hugging Face hub or from a folder."""
 
-    calibrated, default_score, min_score = False, ZERO_SHOT_SCORE, 0.01
+    calibrated, thresholds, min_score = False, Thresholds(ZERO_SHOT_SCORE), 0.01
 
     def __init__(self, model: StrPath, classes: Sequence[str], device: str | None = None) -> None:
         self._revision, self._device = REVISIONS.get(os.fspath(model), "main"), device

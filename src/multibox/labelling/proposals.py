@@ -14,7 +14,7 @@ from multibox.detections import Detections, suppress
 from multibox.labelling.label_file import DraftBox
 
 NMS_IOU = 0.5
-DOUBT = 0.4
+CALIBRATED_DOUBT, ZERO_SHOT_DOUBT = 0.6, 0.4
 """A box that scores over this share of its threshold, but not over the threshold, is a doubt."""
 QUIET = 0.1
 """A zero-shot detector calls a picture empty if no box scores over this share of its threshold."""
@@ -75,6 +75,11 @@ class ClassCounts(NamedTuple):
         return self.labels <= self.doubts
 
 
+def doubt_share(calibrated: bool) -> float:
+    """Return the share of the threshold from which a box is a doubt."""
+    return CALIBRATED_DOUBT if calibrated else ZERO_SHOT_DOUBT
+
+
 def propose(
     file: Path,
     name: str,
@@ -93,11 +98,11 @@ def propose(
     limit = np.array(thresholds)[found.class_id]
     over = found.confidence > limit
     labels = suppress(found[over], NMS_IOU, across_classes=True)
-    doubts = found[~over & (found.confidence > DOUBT * limit)]
+    doubts = found[~over & (found.confidence > doubt_share(calibrated) * limit)]
     smaller = np.minimum(box_area(doubts.xyxy)[:, None], box_area(labels.xyxy))
     apart = (pairwise_intersection(doubts.xyxy, labels.xyxy) < SHARED * smaller).all(axis=1)
     doubts = suppress(doubts[apart], NMS_IOU, across_classes=True)
-    traces = found.confidence > (DOUBT if calibrated else QUIET) * limit
+    traces = found.confidence > (CALIBRATED_DOUBT if calibrated else QUIET) * limit
     return Proposal(file, name, size, labels, doubts, unsure=not len(labels) and bool(traces.any()))
 
 

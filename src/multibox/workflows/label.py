@@ -11,7 +11,7 @@ from multibox.core.errors import MultiboxError, failure_of
 from multibox.core.files import StrPath
 from multibox.core.progress import console, log, progress_bar, track
 from multibox.core.threads import cores, map_ahead
-from multibox.core.thresholds import Score, Thresholds
+from multibox.core.thresholds import Score
 from multibox.inference.detector import Detector
 from multibox.labelling import DEFAULT_LABELLER
 from multibox.labelling.draft import Draft
@@ -24,7 +24,7 @@ from multibox.labelling.labellers import (
     ZeroShotLabeller,
     is_zero_shot,
 )
-from multibox.labelling.proposals import DOUBT, count_by_class, propose
+from multibox.labelling.proposals import count_by_class, doubt_share, propose
 from multibox.labelling.record import (
     Identity,
     Photo,
@@ -62,7 +62,7 @@ def label(
             The default is the earlier draft of these photos, or else `draft`, with a number added
             if that is taken.
         to: a format that `save_dataset` writes. The default is the draft's own, or `labelme`.
-        score: the threshold for a label, for all classes or by class.
+        score: the threshold for a label, for all classes or by class. The default is the model's.
         model: any multibox model, or a zero-shot detector's name on the Hugging Face hub or folder.
         device: as torch names it. The default is a GPU if there is one.
     """
@@ -80,9 +80,9 @@ def label(
     out = out or default_draft(originals, to, names or own, exactly=bool(names))
     folder = DraftFolder(Path(out), to, names, own)
     labeller = _labeller(detector or model, folder.classes, device)
-    thresholds = Thresholds(labeller.default_score).changed(score, folder.classes)
+    thresholds = labeller.thresholds.changed(score, folder.classes)
     limits = thresholds.of(folder.classes)
-    if min(limits) < (least := round(labeller.min_score / DOUBT, 4)):
+    if min(limits) < (least := round(labeller.min_score / doubt_share(labeller.calibrated), 4)):
         raise MultiboxError(f"the score must be at least {least:g}")
     pictures = _pictures(originals, folder, failures)
     answers = _answers(pictures, labeller, failures)
