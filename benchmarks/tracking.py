@@ -74,9 +74,8 @@ def report(model, size, video):
     [totals] = summary.totals.values()
     print(f"\n{model} on {video.stem} (unlabelled frames at its start: {unlabelled})")
     print("  " + "  ".join(f"{name} {result[name]:.3f}" for name in ("MOTA", "IDF1", "HOTA")))
-    print(
-        f"  MOTA {large['MOTA']:.3f} without {result['CLR_FP'] - large['CLR_FP']:.0f} small false boxes"
-    )
+    small = result["CLR_FP"] - large["CLR_FP"]
+    print(f"  MOTA {large['MOTA']:.3f} without {small:.0f} small false boxes")
     print(
         f"  {result['CLR_FN']:.0f} missed and {result['CLR_FP']:.0f} false of {len(truth)} boxes, "
         f"{result['IDSW']:.0f} id switches, "
