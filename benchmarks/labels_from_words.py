@@ -51,7 +51,7 @@ def main(voc, out):
     if not (out / "people").exists():
         write_pictures(voc, out)
     truth = {sample.name: sample for sample in multibox.load_dataset(out / "people").samples}
-    draft = multibox.label(out / "photos", CLASSES, out=out / "draft")
+    draft = multibox.label(out / "photos", CLASSES, out=out / "draft", to="yolo")
     groups = {
         "all": draft.pictures,
         "trained on": draft.labelled + draft.empty,
