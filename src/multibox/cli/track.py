@@ -45,6 +45,10 @@ def track(
     anchor: Annotated[
         str, Option(metavar="centre|feet", help="The point of a box that counts.")
     ] = "centre",
+    every: Annotated[
+        str | None,
+        Option(metavar="1m", help="Save counts.csv, with a row for each such time, and a chart."),
+    ] = None,
     pick: Annotated[
         bool, Option("--pick", help="Write a page on which to click lines and zones, and stop.")
     ] = False,
@@ -70,6 +74,7 @@ def track(
       multibox track door.mp4 --pick
       multibox track door.mp4 --classes person --line door=0.5,0,0.5,1
       multibox track yard.mp4 --zone 0,200,400,200,400,480,0,480 --anchor feet
+      multibox track rtsp://camera.example/live --line 0.5,0,0.5,1 --every 1m
     """
     detector = multibox.Detector(
         model, size=parse_size(size), score=score, classes=classes or None, tile=tile,
@@ -82,10 +87,10 @@ def track(
         )  # fmt: skip
         print(f"Open {page} in a browser, click the lines and zones, and copy the command.")
         return
-    new_run = out is None and (not as_json or csv)
+    new_run = out is None and (not as_json or csv or every is not None)
     summary = multibox.track(
         *sources, detector=detector, lines=line or (), zones=zone or (), anchor=anchor,
-        out=Path("runs", "track") if new_run else out, new_folder=new_run,
+        every=every, out=Path("runs", "track") if new_run else out, new_folder=new_run,
         drawings=drawings, csv=csv, blur=blur, on_result=print_json if as_json else None,
     )  # fmt: skip
     report = [text for each in summary.totals.items() for text in _describe(*each)]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from PIL import Image
@@ -49,6 +50,11 @@ class Result:
         return f"Result({self.source}{frame}: {self.detections!r})"
 
     @property
+    def is_live(self) -> bool:
+        """Whether it is from a camera or a live stream, whose results may come between others."""
+        return bool(self.frame and self.frame.video.live)
+
+    @property
     def image(self) -> Image.Image:
         """The whole picture, upright and without what is `hidden`. A file is decoded again."""
         if self.frame:
@@ -61,17 +67,25 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """A line of `multibox detect --json` or `multibox track --json`."""
-        is_tracked = self.detections.tracker_id is not None
+        is_timed = self.is_live or self.detections.tracker_id is not None
         return {
             "source": str(self.source),
             **({"frame": self.frame.number} if self.frame else {}),
-            **({"time": round(self.seconds or 0.0, 3)} if is_tracked else {}),
+            **({"time": round(self.seconds or 0.0, 3)} if is_timed else {}),
+            **(_arrival(self.frame) if self.frame else {}),
             "width": self.size[0],
             "height": self.size[1],
             **self.settings,
             "detections": self.detections.to_records(),
             **(self.counts.to_json() if self.counts else {}),
         }
+
+
+def _arrival(frame: Frame) -> dict[str, Any]:
+    if frame.clock is None:
+        return {}
+    clock = datetime.fromtimestamp(frame.clock, UTC).astimezone().isoformat(timespec="milliseconds")
+    return {"clock": clock} | ({"gap": round(frame.gap, 3)} if frame.gap else {})
 
 
 Stage = Callable[[Iterator[Result]], Iterator[Result]]

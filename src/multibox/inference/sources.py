@@ -2,10 +2,11 @@
 
 import glob
 import os
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import cache
-from itertools import takewhile
+from itertools import chain, count, takewhile
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
@@ -23,13 +24,24 @@ _COMPANIONS = frozenset(
     ".ini .db .xmp .aae .thm".split()
 )
 """Labels, notes and sidecar files, which lie beside pictures in their thousands."""
+_CHANNEL = re.compile(
+    r"[?&]((?:ch|chn|channel|cam|camera|monitor|src|stream|subtype)=[\w-]{1,16})(?=&|$)", re.I
+)
+"""The parts of a query that choose one of a recorder's cameras. Any other may be a secret."""
 
 
 class Source(NamedTuple):
-    """A file, or a camera or URL. `name` is a relative path that tells it from the others."""
+    """A file, or a camera or URL.
+
+    Attributes:
+        address: what is opened. It may hold a password, which `str(source)` never does.
+        name: a relative path that tells it from the others.
+        label: what `str(source)` gives for a camera or URL. No two in a run have the same.
+    """
 
     address: Path | str
     name: Path
+    label: str = ""
 
     @property
     def is_video(self) -> bool:
@@ -39,7 +51,7 @@ class Source(NamedTuple):
         return _is_video(self.address)
 
     def __str__(self) -> str:
-        return without_secrets(str(self.address))
+        return self.label or without_secrets(str(self.address))
 
 
 def find_sources(
@@ -55,11 +67,27 @@ def find_sources(
         found |= dict.fromkeys([one] if isinstance(one, Source) else _expand(one, report))
     files = [each for each in found if isinstance(each, Path)]
     names = dict(zip(files, short_names([Path(os.path.abspath(f)) for f in files]), strict=True))
+    labels = url_labels([each for each in found if isinstance(each, str)])
 
     def named(address: Path | str) -> Source:
-        return Source(address, names[address] if isinstance(address, Path) else _url_name(address))
+        if isinstance(address, Path):
+            return Source(address, names[address])
+        return Source(address, _url_name(address, labels[address]), labels[address])
 
     return [each if isinstance(each, Source) else named(each) for each in found]
+
+
+def url_labels(urls: Sequence[str]) -> dict[str, str]:
+    """Each URL without its secrets. Those that are then alike keep their channel, or get `#2`."""
+    uses = Counter(map(without_secrets, urls))
+    labels: dict[str, str] = {}
+    for url in urls:
+        label = without_secrets(url)
+        if uses[label] > 1 and (channel := _CHANNEL.findall(url.rpartition("@")[2])):
+            label += "?" + "&".join(channel)
+        choices = chain([label], (f"{label}#{number}" for number in count(2)))
+        labels[next(choice for choice in choices if choice not in labels)] = url
+    return {url: label for label, url in labels.items()}
 
 
 def short_names(files: Sequence[PurePath]) -> list[Path]:
@@ -71,8 +99,8 @@ def short_names(files: Sequence[PurePath]) -> list[Path]:
     return [Path(safe_name(file.drive.strip(":\\")), *file.parts[1:]) for file in files]
 
 
-def _url_name(address: str) -> Path:
-    name = Path(safe_name(without_secrets(address)))
+def _url_name(address: str, label: str) -> Path:
+    name = Path(safe_name(label))
     if not is_picture_url(address):
         return Path(f"{name}.mp4")
     return name if name.suffix.lower() in PICTURE_SUFFIXES else Path(f"{name}.jpg")

@@ -1,6 +1,7 @@
 """Runs a detector over pictures and videos, in order. One bad source never ends the run."""
 
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from itertools import groupby
 from pathlib import Path
@@ -10,6 +11,7 @@ from multibox.backends.base import ModelError
 from multibox.core.errors import MultiboxError, failure_of
 from multibox.core.spec import Size
 from multibox.core.threads import batched, map_ahead
+from multibox.inference.remote import RemoteVideos
 from multibox.inference.result import Result
 from multibox.inference.sources import OnError, Source
 from multibox.media.images import has_pages
@@ -38,21 +40,46 @@ class _Pages(NamedTuple):
 def stream_results(
     detector: "Detector", sources: Iterable[Source], on_error: OnError, check: SizeCheck | None
 ) -> Iterator[Result]:
-    """A result for each picture and frame. Decoders fail in many ways, so any error is reported."""
-    for is_video, group in groupby(sources, key=lambda source: source.is_video):
-        if not is_video:
-            yield from _pictures(detector, group, on_error)
-            continue
-        for source in group:
+    """A result for each picture and frame.
+
+    Pictures and finite videos come first and in order. Then the live sources take turns.
+    """
+
+    def every_frame(source: Source, opened: VideoReader | None = None) -> Iterator[Result]:
+        with _reporting(source, on_error), opened or VideoReader(source.address) as video:
+            for index, result in enumerate(_frames(detector, source, video)):
+                if check and not index:
+                    check(source, result.size)
+                yield result
+
+    with closing(RemoteVideos(on_error)) as remote:
+        for is_video, group in groupby(sources, key=lambda source: source.is_video):
+            if not is_video:
+                yield from _pictures(detector, group, on_error)
+                continue
+            for source in group:
+                if isinstance(source.address, Path):
+                    yield from every_frame(source)
+                else:
+                    for finite in remote.open(source):
+                        yield from every_frame(*finite)
+
+        starts: dict[Source, int] = {}
+        for source, item in remote.turns():
+            if isinstance(item, VideoReader):
+                yield from every_frame(source, item)
+                continue
             try:
-                with VideoReader(source.address) as video:
-                    results = _frames(detector, source, video, live=video.info.live)
-                    for index, result in enumerate(results):
-                        if check and not index:
-                            check(source, result.size)
-                        yield result
+                prepared = detector.prepare(item.pixels)
+                if check and source not in starts:
+                    check(source, prepared.size)
+                [found] = detector.run([prepared])
             except Exception as error:
+                remote.drop(source)
                 on_error(_failure(source, error))
+                continue
+            ticks = item.pts - starts.setdefault(source, item.pts)
+            yield Result(source, prepared.size, found, item, float(ticks * item.video.time_base))
 
 
 def _pictures(
@@ -79,21 +106,17 @@ def _pictures(
             if isinstance(each, _Picture):
                 yield Result(each.source, each.prepared.size, next(found), content=each.content)
             elif isinstance(each, _Pages):
-                try:
+                with _reporting(each.source, on_error):
                     frames = page_frames(
                         each.content or Path(each.source.address), str(each.source)
                     )
                     for result in _frames(detector, each.source, frames):
                         yield replace(result, content=each.content)
-                except Exception as error:
-                    on_error(_failure(each.source, error))
             else:
                 on_error(each)
 
 
-def _frames(
-    detector: "Detector", source: Source, frames: Iterable[Frame], live: bool = False
-) -> Iterator[Result]:
+def _frames(detector: "Detector", source: Source, frames: Iterable[Frame]) -> Iterator[Result]:
     ending: list[Exception] = []
 
     def until_error() -> Iterator[Frame]:
@@ -103,11 +126,9 @@ def _frames(
         except Exception as error:
             ending.append(error)
 
-    # Reading ahead of a live source would only make its frames stale.
-    ahead, size = (0, 1) if live else (detector.ahead, detector.batch)
-    inputs = map_ahead(lambda f: (f, detector.prepare(f.pixels)), until_error(), 1, ahead)
+    inputs = map_ahead(lambda f: (f, detector.prepare(f.pixels)), until_error(), 1, detector.ahead)
     start = None
-    for batch in batched(inputs, size):
+    for batch in batched(inputs, detector.batch):
         results = detector.run([prepared for _, prepared in batch])
         for (frame, prepared), found in zip(batch, results, strict=True):
             start = frame.pts if start is None else start
@@ -115,6 +136,15 @@ def _frames(
             yield Result(source, prepared.size, found, frame, seconds)
     if ending:
         raise ending[0]
+
+
+@contextmanager
+def _reporting(source: Source, on_error: OnError) -> Iterator[None]:
+    """Decoders fail in many ways, so any error is reported."""
+    try:
+        yield
+    except Exception as error:
+        on_error(_failure(source, error))
 
 
 def _failure(source: Source, error: Exception) -> MultiboxError:

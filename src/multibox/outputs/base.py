@@ -16,24 +16,29 @@ class Job:
         classes: the names of the classes that the detector reports, by their ids.
         label_format: the format to save labels in.
         blur: whether objects are hidden, so that no original may be copied.
+        every: the seconds in an interval of counts.
     """
 
     folder: OutputFolder
     classes: dict[int, str]
     label_format: str = "coco"
     blur: bool = False
+    every: float = 60
 
 
 class Sink:
-    """Takes a run's results in order, on one thread.
+    """Takes a run's results in order, on one thread. Those of live sources take turns.
 
     An exception costs only this sink's output for that source, unless it is an `OutputError`.
+    For a live source it costs a minute of that output.
 
     Attributes:
         paints: whether it changes `result.image`, which sinks share. If so, it comes last.
+        is_small: whether it writes so little that it goes on when the disk is nearly full.
     """
 
     paints = False
+    is_small = False
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -42,8 +47,8 @@ class Sink:
         """Write one picture's or frame's result."""
         raise NotImplementedError
 
-    def end_source(self) -> None:
-        """The picture or video that the last result came from has no more."""
+    def end_source(self, last: Result) -> None:
+        """The picture or video that this result came from has no more."""
 
     def close(self) -> None:
         """The run is over, or it was interrupted."""

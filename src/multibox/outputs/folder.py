@@ -2,6 +2,7 @@
 
 import csv
 import os
+import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
@@ -19,7 +20,9 @@ from multibox.media.images import PICTURE_SUFFIXES
 from multibox.media.video import VIDEO_SUFFIXES
 
 JPEG_MAX_SIDE = 65_500
-TEXT_FILES = ("detections.jsonl", "detections.csv", "events.csv", "totals.json")
+RESERVED_BYTES = 200_000_000
+"""What a live run leaves free for its counts, or a twentieth of a disk if that is less."""
+TEXT_FILES = "detections.jsonl detections.csv events.csv totals.json counts.csv counts.svg".split()
 """Every run writes the first."""
 SUBFOLDERS = ("crops", "sorted", "frames", "dataset")
 """The marker names those of them that the last run made, since a user may have a `dataset` too."""
@@ -47,6 +50,8 @@ class OutputFolder:
         self.first_drawing: Path | None = None
         self._wanted, self._new, self._inputs = wanted, new, inputs
         self._texts: dict[str, FileIO] = {}
+        self._unwritten: dict[str, str] = {}
+        self._tables: set[str] = set()
         self._written: set[str] = set()
         self._is_reused = False
 
@@ -98,28 +103,35 @@ class OutputFolder:
         with _writing(marker):
             marker.write_text("")
 
-    def append(self, name: str, text: str) -> None:
-        """Add to a text file at once, whole or not at all, so that a crash loses none of it."""
-        with _writing(self.path / name):
-            if name not in self._texts:
-                self._set_aside(self.path / name)
-                self._texts[name] = FileIO(claim_file(self.path / name), "w")
-            file, rest = self._texts[name], text.encode(errors="replace")
-            whole = file.tell()
-            try:
-                while rest:
-                    rest = rest[os.write(file.fileno(), rest) :]
-            except OSError:
-                file.truncate(file.seek(whole))
+    def has_room(self) -> bool:
+        """Whether more than the reserve is free."""
+        with _writing(self.path):
+            disk = shutil.disk_usage(self.path)
+        return disk.free > min(RESERVED_BYTES, disk.total // 20) or not disk.total
+
+    def append(self, name: str, text: str, keep: bool = False) -> None:
+        """Add to a text file at once, whole or not at all, so that a crash loses none of it.
+
+        With `keep`, text that cannot be written waits in memory for the next call, or for `close`.
+        """
+        earlier = self._unwritten.pop(name, "")
+        try:
+            self._append(name, earlier + text)
+        except OutputError as error:
+            if not keep:
                 raise
+            if not earlier:
+                log.warning("%s Its rows wait in memory until there is room.", error)
+            self._unwritten[name] = earlier + text
 
     def append_rows(
-        self, name: str, header: Sequence[str], rows: Iterable[Sequence[object]]
+        self, name: str, header: Sequence[str], rows: Iterable[Sequence[object]], keep: bool = False
     ) -> None:
         """As `append`, for a CSV file that starts with `header`."""
         text = StringIO()
-        csv.writer(text).writerows(rows if name in self._texts else [header, *rows])
-        self.append(name, text.getvalue())
+        csv.writer(text).writerows(rows if name in self._tables else [header, *rows])
+        self.append(name, text.getvalue(), keep)
+        self._tables.add(name)
 
     @contextmanager
     def new_file(self, name: Path) -> Iterator[Path]:
@@ -149,9 +161,27 @@ class OutputFolder:
         return path
 
     def close(self) -> None:
-        """Close the text files."""
-        for file in self._texts.values():
-            file.close()
+        """Write the text that has waited, and close the text files."""
+        try:
+            for name in list(self._unwritten):
+                self.append(name, "")
+        finally:
+            for file in self._texts.values():
+                file.close()
+
+    def _append(self, name: str, text: str) -> None:
+        with _writing(self.path / name):
+            if name not in self._texts:
+                self._set_aside(self.path / name)
+                self._texts[name] = FileIO(claim_file(self.path / name), "w")
+            file, rest = self._texts[name], text.encode(errors="replace")
+            whole = file.tell()
+            try:
+                while rest:
+                    rest = rest[os.write(file.fileno(), rest) :]
+            except OSError:
+                file.truncate(file.seek(whole))
+                raise
 
     def _note_subfolder(self, name: str) -> None:
         if name in SUBFOLDERS and not (self.marked / name).exists():

@@ -1,12 +1,14 @@
 """`sorted/<class>/`: a copy of each picture and video for every class that was found in it."""
 
 import shutil
+from collections import defaultdict
 from itertools import chain
 from pathlib import Path
 
 from multibox.core.files import numbered
 from multibox.core.progress import log
 from multibox.inference.result import Result
+from multibox.inference.sources import Source
 from multibox.media.images import is_cut
 from multibox.outputs.base import Job, Sink
 from multibox.outputs.crops import class_folders
@@ -25,33 +27,27 @@ class Sorted(Sink):
         taken = {folder.name.casefold() for folder in self._folders.values()}
         names = chain([Path("empty")], numbered(Path("no-objects")))
         self._empty = next(name for name in names if name.name not in taken)
-        self._latest: Result | None = None
-        self._found: set[str] = set()
+        self._found: defaultdict[Source, set[str]] = defaultdict(set)
 
     def add(self, result: Result) -> None:
         """Note the result's classes."""
-        self._latest = result
-        self._found.update(each.class_name for each in result.detections)
+        self._found[result.source].update(each.class_name for each in result.detections)
 
-    def end_source(self) -> None:
+    def end_source(self, last: Result) -> None:
         """Copy the picture or the whole video."""
-        result, found = self._latest, self._found
-        self._latest, self._found = None, set()
-        if result is None:
-            return
-        source = result.source
-        if not isinstance(source.address, Path) and result.content is None:
+        source, found = last.source, self._found.pop(last.source, set())
+        if not isinstance(source.address, Path) and last.content is None:
             log.warning("%s: not sorted, since a stream is not a file that can be copied", source)
-        elif not found and not _was_seen_whole(result):
+        elif not found and not _was_seen_whole(last):
             # People delete what is in the empty folder, so only what was seen whole goes there.
             log.warning("%s: not sorted, since a part of it was not seen", source)
         else:
             for folder in [self._folders[name] for name in sorted(found)] or [self._empty]:
                 with self.job.folder.new_file(Path("sorted", folder, source.name)) as copy:
-                    if result.content is None:
+                    if last.content is None:
                         shutil.copy2(source.address, copy)
                     else:
-                        copy.write_bytes(result.content)
+                        copy.write_bytes(last.content)
 
 
 def _was_seen_whole(latest: Result) -> bool:

@@ -41,30 +41,32 @@ class Table(Sink):
 
 
 class Events(Sink):
-    """`events.csv`: a row for each event, as soon as it is certain."""
+    """`events.csv`: a row for each event, as soon as it and its class are certain."""
 
-    _last: Result | None = None
+    is_small = True
 
     def add(self, result: Result) -> None:
-        """Write the frame's events."""
+        """Write the events that the frame settles."""
         if result.counts:
-            self._write(result, result.counts.events)
-            self._last = result
+            self._write(result, result.counts.settled)
 
-    def end_source(self) -> None:
+    def end_source(self, last: Result) -> None:
         """Write what a live, damaged or interrupted video left open."""
-        last, self._last = self._last, None
-        if last and last.counts:
+        if last.counts:
             self._write(last, last.counts.open_events)
 
     def _write(self, result: Result, events: Iterable[Event]) -> None:
-        source = spreadsheet_text(str(result.source))
-        rows = [(source, *e._replace(class_name=spreadsheet_text(e.class_name))) for e in events]
-        self.job.folder.append_rows("events.csv", EVENT_COLUMNS, rows)
+        rows = [
+            [spreadsheet_text(x) if isinstance(x, str) else x for x in (str(result.source), *event)]
+            for event in events
+        ]
+        self.job.folder.append_rows("events.csv", EVENT_COLUMNS, rows, keep=result.is_live)
 
 
 class TotalsFile(Sink):
     """`totals.json`: each video's totals, under its source."""
+
+    is_small = True
 
     def __init__(self, job: Job) -> None:
         super().__init__(job)

@@ -25,6 +25,7 @@ from multibox.inference.streaming import SizeCheck
 from multibox.model.weights.locate import SAMPLE_PHOTO
 from multibox.outputs.base import Job
 from multibox.outputs.folder import OutputFolder
+from multibox.outputs.intervals import interval_seconds
 from multibox.outputs.sinks import Outputs
 
 
@@ -64,6 +65,7 @@ def detect(
     blur: bool = False,
     sort: bool = False,
     save_labels: str | None = None,
+    every: str | None = None,
     outputs: Sequence[str] = (),
     stages: Sequence[Stage] = (),
     check: SizeCheck | None = None,
@@ -72,7 +74,7 @@ def detect(
     """Detect in files, folders, globs, cameras and streams, or else in the sample photo.
 
     Reading, inference and writing overlap. A bad file is logged and passed by, and Ctrl-C ends
-    the run with whole files.
+    the run with whole files. Live sources are read at once, after the others, until Ctrl-C.
 
     Args:
         sources: what to look at.
@@ -87,6 +89,7 @@ def detect(
             only weakly, or that a stage drops.
         sort: a copy of each file in `sorted/<class>` for each class found, or in `sorted/empty`.
         save_labels: a data set under `dataset`, as `voc`, `coco`, `yolo` or `csv`.
+        every: the length of the intervals in `counts.csv`, such as `1m`, if a stage counts.
         outputs: further outputs, by their names in `multibox.outputs.sinks.SINKS`.
         stages: functions from an iterator of results to another. They run in order, between the
             detector and the outputs.
@@ -100,11 +103,27 @@ def detect(
         summary.failures.append(str(error))
         log.error("%s", error)
 
+    def report(result: Result) -> None:
+        summary.results += 1
+        summary.objects += len(result.detections)
+        summary.by_class.update(result.detections.class_name.tolist())
+        if on_result:
+            on_result(result)
+
+    def reporting_live(results: Iterator[Result]) -> Iterator[Result]:
+        """Writing holds a result back until the next, which a camera may never send."""
+        for result in results:
+            yield result
+            if result.is_live:
+                report(result)
+
+    interval = Job.every if every is None else interval_seconds(every)
     listed = find_sources(sources or [SAMPLE_PHOTO], fail)
     switches = {"table": csv, "crops": crops, "sorted": sort, "labels": save_labels}
+    switches["counts"] = every
     extras = [*(name for name, asked in switches.items() if asked), *outputs]
     if extras and not out:
-        raise MultiboxError("a table, crops, copies and labels need a folder to go to: give `out`")
+        raise MultiboxError("tables, crops, copies and labels need a folder to go to: give `out`")
     if blur and "sorted" in extras:
         raise MultiboxError("--sort copies the originals, which --blur cannot hide. Give only one.")
     detector = detector or Detector()
@@ -122,23 +141,20 @@ def detect(
         summary.interrupted = True
         if folder:
             classes = {index: detector.classes[index] for index in detector.reported_ids}
-            job = Job(folder, classes, save_labels or Job.label_format, blur)
+            job = Job(folder, classes, save_labels or Job.label_format, blur, interval)
             sinks = Outputs(["lines", *["drawings"] * drawings, *extras], job, fail)
             cleanup.callback(sinks.close)
             folder.set_aside_last_run()
         found = _with_progress(detector.stream(*listed, on_error=fail, check=check), listed)
         results: Iterator[Result] = cleanup.enter_context(closing(found))
-        for stage in stages:
+        for stage in (*stages, reporting_live):
             results = stage(results)
         if folder:
             written = map_ahead(sinks.add, results, threads=1, ahead=1)
             results = cleanup.enter_context(closing(written))
         for result in results:
-            summary.results += 1
-            summary.objects += len(result.detections)
-            summary.by_class.update(result.detections.class_name.tolist())
-            if on_result:
-                on_result(result)
+            if not result.is_live:
+                report(result)
         summary.interrupted = False
     summary.seconds = time.perf_counter() - began
     if folder:

@@ -1,16 +1,14 @@
 """Frames from video files, cameras and streams: upright, in order, in constant memory."""
 
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from itertools import chain, count, pairwise
+from itertools import chain, pairwise
 from pathlib import Path
-from queue import Empty, Queue
 from types import TracebackType
-from typing import NamedTuple, Self
+from typing import Self
 
 import av
 import numpy as np
@@ -20,8 +18,9 @@ from multibox.core.boxes import Pixels
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.progress import log
 from multibox.media.images import read_pages
-from multibox.media.urls import is_url, without_secrets
+from multibox.media.urls import is_url
 from multibox.media.video.input import CAMERA, VideoInput
+from multibox.media.video.live import LiveFeed
 from multibox.media.video.pixels import deinterlaced, shown_pixels
 
 VIDEO_SUFFIXES = frozenset(
@@ -29,10 +28,7 @@ VIDEO_SUFFIXES = frozenset(
     ".asf .mxf .mod .tod .vob .dv .dav .h264 .264 .h265 .265 .hevc .mjpg .mjpeg".split()
 )
 """A file with such a suffix is meant to be a video, so it is a failure if it does not open."""
-RECONNECT_PAUSES = (0.5, 1, 2, 4, 8, 15)
-"""The seconds before each try to open a live source again."""
-STEADY_SECONDS = 10
-"""A connection that lasts this long earns all the tries anew."""
+_FINE_TIME_BASE = Fraction(1, 90_000)
 
 
 def is_camera_or_url(source: str) -> bool:
@@ -47,6 +43,7 @@ class VideoInfo:
     Attributes:
         file: where its sound can be read again. Cameras and streams have none.
         time_base: the unit of its frames' times, in seconds.
+        rate: frames a second, as stated. A live source may well send another number.
         frames: their number, where it is stated.
         live: whether it is known to go on with or without us.
         pages: whether the frames are the pages of a TIFF, which are pictures in their own right.
@@ -102,43 +99,32 @@ def page_frames(source: Path | bytes, name: str) -> Iterator[Frame]:
         yield replace(waiting, last=True, whole=True)
 
 
-class _Decoded(NamedTuple):
-    frame: av.VideoFrame
-    number: int
-    pts: int
-    duration: int
-
-
 class VideoReader:
     """A context manager that gives frames. A file gives all; a live source gives the newest.
 
     Damage is passed over, and a live source that drops is opened again, each with a warning.
     A video that ends early gives the frames that it has, and then raises a `MultiboxError`.
+    `label` is what messages call the source.
 
     Attributes:
         info: what a copy of the video must keep.
-        dropped: how many frames of a live source a newer one has replaced.
     """
 
-    def __init__(self, source: Path | str) -> None:
-        self._source, self._label = source, without_secrets(str(source))
-        self._stop = threading.Event()
-        self._thread: threading.Thread | None = None
-        self._input = VideoInput(source)
-        stream = self._input.stream
+    def __init__(self, source: Path | str, label: str | None = None) -> None:
+        self._input = VideoInput(source, label)
+        self._label, stream, live = self._input.label, self._input.stream, self._input.is_live()
         # Where a camera states no rate, FFmpeg guesses the rate of its clock.
         rates = (stream.average_rate, stream.guessed_rate)
         self.info = VideoInfo(
             source if isinstance(source, Path) else None,
-            Fraction(stream.time_base or Fraction(1, 90_000)),
+            Fraction(stream.time_base) if stream.time_base and not live else _FINE_TIME_BASE,
             Fraction(next((rate for rate in rates if rate and rate < 90_000), 30)),
             stream.frames or None,
-            self._input.is_live(),
+            live,
         )
-        self._pixel_aspect = Fraction(stream.sample_aspect_ratio or 1)
-        self.dropped = self._damaged = 0
-        self._numbers = count()
-        self._latest: tuple[int, float] | None = None
+        self._converter = VideoReformatter()
+        self._feed: LiveFeed | None = None
+        self._has_frames = False
 
     def __enter__(self) -> Self:
         return self
@@ -146,116 +132,78 @@ class VideoReader:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self.stop()
-        if self._thread:
-            # It closes the source itself, which takes until the timeout if that has stalled.
-            self._thread.join(1)
-        else:
-            self._input.container.close()
-        if damaged := self._damaged + self._input.damaged:
-            log.warning("%s: damaged packets of video: %d", self._label, damaged)
-        if self.dropped:
-            log.warning("%s: dropped frames, to keep up with it: %d", self._label, self.dropped)
+        self.close()
 
-    def stop(self) -> None:
-        """End the iteration over a live source. Any thread may call it."""
-        self._stop.set()
+    def close(self) -> None:
+        """Stop reading, and say what was lost."""
+        (self._feed or self._input.container).close()
+        if damaged := (self._feed or self._input).damaged:
+            log.warning("%s: damaged packets of video: %d", self._label, damaged)
+        if self._feed and (dropped := self._feed.dropped):
+            log.warning("%s: dropped frames, to keep up with it: %d", self._label, dropped)
 
     def __iter__(self) -> Iterator[Frame]:
-        converter = VideoReformatter()
-        items = self._newest() if self.info.live else self._every()
-        for (frame, number, pts, duration), last in items:
-            try:
-                pixels = shown_pixels(frame, self._pixel_aspect, converter)
-            except (av.FFmpegError, MemoryError) as error:
-                reason = first_line(error)
-                raise MultiboxError(
-                    f"{self._label}: cannot convert its frames ({reason})"
-                ) from None
-            whole = last and not (self._input.failure or self._input.damaged or self._input.hung_up)
-            yield Frame(pixels, number, pts, duration, self.info, last, whole)
-        if self._stop.is_set():
-            return
-        if self._input.failure:
-            raise MultiboxError(f"{self._label}: {self._input.failure}")
-        if self._latest is None:
-            raise MultiboxError(f"{self._label}: holds no frame that can be decoded")
-        if self._input.hung_up and not self.info.live:
+        return self._newest_frames() if self.info.live else self._every_frame()
+
+    def start(self, wake: threading.Event) -> None:
+        """Begin to read a live source, which sets `wake` whenever `newest` has something to say."""
+        self._feed = LiveFeed(self._input, wake)
+
+    def newest(self) -> Frame | None:
+        """A started source's newest frame, if it has a new one. `EOFError` says that it is over."""
+        assert self._feed is not None
+        is_over = self._feed.is_over
+        if (new := self._feed.take()) is None:
+            if is_over:
+                self._require_frames()
+                raise EOFError
+            return None
+        base = self.info.time_base
+        return Frame(
+            self._pixels(new.frame, new.input),
+            new.number,
+            round(new.seconds / base),
+            round((new.step or 1 / self.info.rate) / base),
+            self.info,
+            clock=new.clock,
+            gap=new.gap,
+        )
+
+    def _newest_frames(self) -> Iterator[Frame]:
+        self.start(wake := threading.Event())
+        with suppress(EOFError):
+            while True:
+                wake.wait(0.1)
+                wake.clear()
+                if frame := self.newest():
+                    yield frame
+
+    def _every_frame(self) -> Iterator[Frame]:
+        """With times that rise, whatever the file says."""
+        source, previous = self._input, None
+        usual = max(round(1 / (self.info.rate * self.info.time_base)), 1)
+        frames = chain(deinterlaced(source.frames()), [None])
+        for number, (frame, following) in enumerate(pairwise(frames)):
+            assert frame is not None
+            pts, last = frame.pts or 0, following is None
+            previous = pts if previous is None or pts > previous else previous + usual
+            whole = last and not (source.failure or source.damaged or source.hung_up)
+            pixels = self._pixels(frame, source)
+            yield Frame(pixels, number, previous, frame.duration or usual, self.info, last, whole)
+        if source.failure:
+            raise MultiboxError(f"{self._label}: {source.failure}")
+        self._require_frames()
+        if source.hung_up:
             log.warning("%s: the server stated no length, so its end may be missing", self._label)
 
-    def _decoded(self) -> Iterator[_Decoded]:
-        """The frames of the present input, with times that rise and go on from any earlier one."""
-        base, shift = self.info.time_base, None
-        usual = max(round(1 / (self.info.rate * base)), 1)
-        scale = (self._input.stream.time_base or base) / base
-        for frame in deinterlaced(self._input.frames()):
-            pts = None if frame.pts is None else round(frame.pts * scale)
-            if self._latest is None:
-                pts, shift = pts or 0, 0
-            else:
-                previous, arrived = self._latest
-                if shift is None:
-                    shift = previous + round((time.monotonic() - arrived) / base) - (pts or 0)
-                is_usable = pts is not None and pts + shift > previous
-                pts = (pts or 0) + shift if is_usable else previous + usual
-            self._latest = pts, time.monotonic()
-            duration = round((frame.duration or 0) * scale) or usual
-            yield _Decoded(frame, next(self._numbers), pts, duration)
+    def _pixels(self, frame: av.VideoFrame, source: VideoInput) -> Pixels:
+        self._has_frames = True
+        try:
+            return shown_pixels(frame, source.pixel_aspect, self._converter)
+        except (av.FFmpegError, MemoryError) as error:
+            reason = first_line(error)
+            raise MultiboxError(f"{self._label}: cannot convert its frames ({reason})") from None
 
-    def _every(self) -> Iterator[tuple[_Decoded, bool]]:
-        for item, following in pairwise(chain(self._decoded(), [None])):
-            if item:
-                yield item, following is None
-
-    def _newest(self) -> Iterator[tuple[_Decoded, bool]]:
-        slot: Queue[_Decoded] = Queue(1)
-        ending: list[Exception] = []
-
-        def read() -> None:
-            try:
-                for item in self._reconnecting():
-                    if self._stop.is_set():
-                        return
-                    with suppress(Empty):
-                        slot.get_nowait()
-                        self.dropped += 1
-                    slot.put(item)
-            except Exception as error:
-                ending.append(error)
-            finally:
-                self._input.container.close()
-
-        self._thread = threading.Thread(target=read, daemon=True)
-        self._thread.start()
-        while not self._stop.is_set() and (self._thread.is_alive() or not slot.empty()):
-            with suppress(Empty):
-                yield slot.get(timeout=0.05), False
-        if ending:
-            raise ending[0]
-
-    def _reconnecting(self) -> Iterator[_Decoded]:
-        pauses = iter(RECONNECT_PAUSES)
-        while True:
-            opened = time.monotonic()
-            yield from self._decoded()
-            self._input.container.close()
-            if self._latest and self._latest[1] > opened + STEADY_SECONDS:
-                pauses = iter(RECONNECT_PAUSES)
-            if not self._reconnect(pauses):
-                return
-
-    def _reconnect(self, pauses: Iterator[float]) -> bool:
-        log.warning("%s: %s. Reconnecting.", self._label, self._input.failure or "the stream ended")
-        for pause in pauses:
-            if self._stop.wait(pause):
-                return False
-            with suppress(MultiboxError):
-                again = VideoInput(self._source)
-                if again.container.duration:
-                    # The broadcast is over, and its address now holds the recording.
-                    again.container.close()
-                    return False
-                self._damaged, self._input = self._damaged + self._input.damaged, again
-                return True
-        log.warning("%s: gave up after %d tries to reconnect", self._label, len(RECONNECT_PAUSES))
-        return False
+    def _require_frames(self) -> None:
+        if not self._has_frames:
+            raise MultiboxError(f"{self._label}: holds no frame that can be decoded")

@@ -25,6 +25,9 @@ TIMEOUT_SECONDS = 15
 PACE_SECONDS = 2
 """How long a stream of unknown length is watched, to see whether it arrives as it plays."""
 CAMERA = re.compile(r"camera:(.+)|(\d{1,2})|/dev/video(\d+)")
+UNTIMED_PACE_SECONDS = 0.5
+"""The same for a stream without timestamps, which is live unless it is faster than any camera."""
+MAX_CAMERA_RATE = 240
 _MAC_FRAME_RATES = ("30", "ntsc", "25", "60", "24", "50", "20", "15", "10", "5")
 """AVFoundation takes only a rate that the camera lists, and FFmpeg's default, 29.97, is rare."""
 _BACK, _AHEAD = Fraction(-1, 4), 10
@@ -50,14 +53,19 @@ class VideoInput:
     """The packets and frames of a source.
 
     Attributes:
+        label: what messages call it.
         stream: its first video stream.
+        pixel_aspect: the width of that stream's pixels over their height.
+        is_untimed: whether its format has no timestamps, so that FFmpeg makes up 25 a second.
+        is_segmented: whether it is fetched in pieces of some seconds, as HLS is.
         damaged: how many packets so far were damaged, or followed a part that was lost.
         failure: why it ended early, if it did.
         hung_up: whether its server closed the connection without having said how long it is.
     """
 
-    def __init__(self, source: Path | str) -> None:
-        self._source, label = source, without_secrets(str(source))
+    def __init__(self, source: Path | str, label: str | None = None) -> None:
+        label = label or without_secrets(str(source))
+        self.source, self.label = source, label
         try:
             self.container = _open(source)
         except (av.FFmpegError, ValueError) as error:
@@ -68,7 +76,10 @@ class VideoInput:
             self.container.close()
             lacks = "video in a codec that can be decoded" if videos else "video"
             raise MultiboxError(f"{label}: holds no {lacks}")
-        self.stream = videos[0]
+        self.stream, format = videos[0], self.container.format
+        self.is_untimed = Flags.no_timestamps in Flags(format.flags) or "_pipe" in format.name
+        self.is_segmented = format.name in ("hls", "dash")
+        self.pixel_aspect = Fraction(self.stream.sample_aspect_ratio or 1)
         self.damaged, self.hung_up = 0, False
         self.failure: str | None = None
         self._watched: deque[Packet] = deque()
@@ -76,15 +87,17 @@ class VideoInput:
 
     def is_live(self) -> bool:
         """Whether it is known to go on with or without us. Ask before reading."""
-        source, format = self._source, self.container.format
+        source = self.source
         if isinstance(source, Path) or self.container.duration:
             return False
         # Only HTTP and TCP wait for a slow reader, and so may be carrying a file.
-        if format.name in ("hls", "dash") or not (is_http(source) or source.startswith("tcp:")):
+        if self.is_segmented or not (is_http(source) or source.startswith("tcp:")):
             return True
         if self.container.size:
             return False
-        return Flags.no_timestamps in Flags(format.flags) or self._keeps_pace()
+        if self.is_untimed:
+            return trickles([clock for clock, _ in self._watch(UNTIMED_PACE_SECONDS)])
+        return plays_as_it_arrives(self._watch(PACE_SECONDS))
 
     def packets(self) -> Iterator[Packet]:
         """The packets of every stream, up to the end or to a failure."""
@@ -140,23 +153,24 @@ class VideoInput:
                     time.sleep(0.005)
                     continue
                 # Where HTTP states no length, a normal end looks the same as a break.
-                is_unsized = is_http(str(self._source)) and not self.container.size
+                is_unsized = is_http(str(self.source)) and not self.container.size
                 if is_unsized and error.errno == errno.EIO:
                     self.hung_up = True
                 else:
                     self.failure = f"the video broke off ({error.strerror})"
                 return
 
-    def _keeps_pace(self) -> bool:
-        arrivals, size, deadline = [], 0, time.monotonic() + PACE_SECONDS
+    def _watch(self, duration: float) -> list[tuple[float, float]]:
+        """When each of the first packets of video arrives, and its own time. They are kept."""
+        arrivals, size, deadline = [], 0, time.monotonic() + duration
         for packet in self._packets:
             self._watched.append(packet)
-            now, size = time.monotonic(), size + packet.size
-            if packet.stream_index == self.stream.index and (stamp := seconds(packet)) is not None:
-                arrivals.append((now, float(stamp)))
+            now, size, stamp = time.monotonic(), size + packet.size, seconds(packet)
+            if packet.stream_index == self.stream.index and (stamp is not None or self.is_untimed):
+                arrivals.append((now, float(stamp or 0)))
             if now > deadline or size > _MAX_WATCHED_BYTES:
                 break
-        return plays_as_it_arrives(arrivals)
+        return arrivals
 
     def _shortfall(self, end: Fraction, longest_step: Fraction) -> str | None:
         """Most demuxers take the end of a cut file for the end of the video, without a word."""
@@ -171,7 +185,7 @@ class VideoInput:
             last = stream.index_entries[-1]
             is_cut = last.pos + last.size > container.size
         else:
-            is_cut = isinstance(self._source, Path) and _lacks_bytes(self._source, container)
+            is_cut = isinstance(self.source, Path) and _lacks_bytes(self.source, container)
             return "the video is cut short" if is_cut else None
         return f"the video is cut short, at {float(end):.1f} of {stated:.1f} s" if is_cut else None
 
@@ -236,6 +250,12 @@ def plays_as_it_arrives(arrivals: list[tuple[float, float]]) -> bool:
     clock, video_time = next(row for row in reversed(arrivals) if row[0] <= halfway)
     waited = last_clock - clock
     return waited >= PACE_SECONDS / 8 and 0.5 <= (last_time - video_time) / waited <= 1.5
+
+
+def trickles(arrivals: list[float]) -> bool:
+    """Whether the last of these frames came as a camera sends them, and not as a download."""
+    last = arrivals[-10:]
+    return not last or last[-1] - last[0] >= (len(last) - 1) / MAX_CAMERA_RATE
 
 
 def _is_moving_picture(stream: av.VideoStream) -> bool:
