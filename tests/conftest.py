@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import pytest
 from helpers import shapes_dataset
-from web_server import serve  # noqa: F401  # A fixture.
+from web_server import camera, serve  # noqa: F401  # Fixtures.
 
 import multibox
 from multibox.cli.main import main
