@@ -23,7 +23,7 @@ SHOWN_FORMATS = ("JPEG", "MPO", "PNG", "BMP", "WEBP")
 
 
 def writer_for(format: str) -> Writer:
-    """Refuses a format that cannot be written."""
+    """Return the writer of a format, and refuse a format that cannot be written."""
     if format not in WRITERS:
         raise MultiboxError(f"cannot write {format!r}. Choose from: {', '.join(WRITERS)}.")
     return WRITERS[format]
@@ -55,7 +55,7 @@ def save_dataset(dataset: Dataset, out: StrPath, format: str) -> list[str]:
 
 
 def _losses(dataset: Dataset, format: str) -> dict[str, int]:
-    """What the format cannot hold, with counts."""
+    """Count what the format cannot hold, by kind."""
     samples, losses = dataset.samples, {}
     crowds = sum(int(s.crowd.sum()) for s in samples)
     if format == "voc":
@@ -79,7 +79,7 @@ def _losses(dataset: Dataset, format: str) -> dict[str, int]:
 def copy_pictures(
     samples: list[Sample], folder: Path, stems: set[str], to_show: bool = True
 ) -> Iterator[Sample]:
-    """Into one flat folder, as labelling tools expect, with no stem used twice.
+    """Copy pictures into one flat folder, as labelling tools expect, with no stem used twice.
 
     `stems` holds those that are taken, in lower case, and gains the new ones. With `to_show`, every
     copy is one that a browser or a labelling tool can show.
@@ -107,7 +107,7 @@ def copy_picture(
 
 
 def _suffix_to_redraw(file: Path, to_show: bool) -> str | None:
-    """The suffix of an upright 8-bit RGB copy, or `None` if the file will do as it is."""
+    """Return the suffix of an upright 8-bit RGB copy, or `None` if the file will do as it is."""
     header, suffix = read_header(file), file.suffix.lower()
     # Many tools ignore EXIF rotation or cannot open HEIC, and would misplace the boxes.
     if suffix not in COMMON_SUFFIXES or header.orientation != 1:

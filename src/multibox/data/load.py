@@ -59,7 +59,7 @@ def as_dataset(
     keep_missing: bool = False,
     keep_errors: bool = False,
 ) -> Dataset:
-    """`load_dataset` for functions that take a data set, its path, or a list of either.
+    """Load whichever of `data` are paths, as `load_dataset` does, and join all the data sets.
 
     With `keep_errors`, labels that cannot be read become problems of the kind `BROKEN`.
     """
@@ -127,7 +127,7 @@ def _load(
 
 
 def _merged(parts: Collection[Labels]) -> Labels:
-    """The labels of all formats together."""
+    """Merge the labels of all formats."""
     return Labels(
         records=[record for part in parts for record in part.records],
         classes=[name for part in parts for name in part.classes],

@@ -87,8 +87,7 @@ def _agreeing(xyxy: Floats, frames: Floats, row: int, rows: Ints) -> Ints:
     shared = _common(frames[rows], frames[row])
     mine, theirs = _common(shared, xyxy[row]), _common(shared, xyxy[rows])
     both = box_area(_common(mine, theirs))
-    agrees: Bools = both > 0.5 * (box_area(mine) + box_area(theirs) - both)
-    return rows[agrees]
+    return np.asarray(rows[both > 0.5 * (box_area(mine) + box_area(theirs) - both)])
 
 
 def _join_pieces(

@@ -20,7 +20,7 @@ SIGNATURES = {".txt": f"(?m){FIRST_LINE}{_ROW}"}
 
 
 def read(files: Sequence[Path], inventory: Inventory) -> Labels:
-    """The box is the four numbers after truncation, occlusion and viewing angle."""
+    """Read each row's box, which is the four numbers after truncation, occlusion and angle."""
     lists = inventory.take_split_lists()
     if any("testing" in picture.parts[-3:] for picture in inventory.pictures):
         # KITTI's unlabelled test pictures have the same names as its training pictures.
