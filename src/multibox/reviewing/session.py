@@ -56,10 +56,10 @@ class Review:
 
     @property
     def next_command(self) -> str:
-        """While photos wait for labels, it trains `base`, which learns most from a few."""
+        """While most photos lack labels, it trains `base`, which learns most from a few."""
         if not (self.confirmed or self.model_labelled):
             return shell_words("multibox", "review", self.folder)
-        model = ("-m", "base") if self.waiting and not self.model_labelled else ()
+        model = ("-m", "base") if self.waiting > self.model_labelled else ()
         return shell_words("multibox", "train", self.folder, *model)
 
 

@@ -107,9 +107,11 @@ export const isAvailable = (command) => Boolean(state.draft && (command.when?.()
 
 /** Shift is not named for signs and digits, since some keyboards need it to type them. */
 function nameOf(event) {
-  const isSign = event.key.length === 1 && !/[a-z]/i.test(event.key);
+  // A letter of another script counts as the Latin one that shares its key.
+  const key = /^[^\x00-\x7f]$/.test(event.key) ? event.code.replace(/^(Key|Digit)/, "") : event.key;
+  const isSign = key.length === 1 && !/[a-z]/i.test(key);
   const modifiers = [event.altKey && "alt", (event.ctrlKey || event.metaKey) && "ctrl", event.shiftKey && !isSign && "shift"];
-  return [...modifiers.filter(Boolean), event.key.toLowerCase()].join("+");
+  return [...modifiers.filter(Boolean), key.toLowerCase()].join("+");
 }
 
 addEventListener("keydown", (event) => {

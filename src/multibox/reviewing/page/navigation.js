@@ -104,7 +104,11 @@ export async function advance() {
   const later = trail.slice(trail.indexOf(here) + 1).find((name) => !known.get(name)?.content.confirmed);
   if (later !== undefined) return show(later);
   const ifOpen = (found) => (found && !found.picture.content?.confirmed ? found : null);
-  await move(async () => ifOpen((await ahead) ?? (await loadUnseen())) ?? ifOpen(await loadUnseen([here])));
+  await move(async () => {
+    const found = ifOpen((await ahead) ?? (await loadUnseen())) ?? ifOpen(await loadUnseen([here]));
+    if (!found) say("No picture is left to confirm.");
+    return found;
+  });
 }
 
 /** Begin where this tab was, or else with the first picture. */

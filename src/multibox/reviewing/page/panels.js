@@ -62,7 +62,6 @@ function listClasses(classes) {
     return button;
   };
   $("classes").replaceChildren(...classes.map(row));
-  $("names").replaceChildren(...classes.map(({ name }) => element("option", { value: name })));
 }
 
 function drawClasses() {
@@ -119,10 +118,20 @@ function onSubmit(id, act) {
 
 onSubmit("typed", async (text) => {
   if (state.draft.classes.some(({ name }) => name === text)) return chooseClass(text);
+  if (!confirm(`Add the class “${text}”?`)) return;
   const { selected } = state;
   const { name } = await ask("class", { name: text });
   await updateSummary();
   if (state.selected === selected) chooseClass(name);
+});
+
+// The rest of a class's name is filled in, and selected so that typing replaces it.
+$("typed").addEventListener("input", ({ target, inputType }) => {
+  const typed = target.value.toLowerCase();
+  const names = state.draft.classes.map(({ name }) => name).filter((name) => name.toLowerCase().startsWith(typed));
+  if (inputType !== "insertText" || !names.length) return;
+  [target.value] = names.sort((a, b) => a.length - b.length);
+  target.setSelectionRange(typed.length, target.value.length);
 });
 
 onSubmit("find", async (text) => {
