@@ -43,7 +43,7 @@ def test_examples_run_and_links_lead_somewhere(page, cli, shapes_run):
     text, names = page.read_text(encoding="utf-8"), {}
     if "multibox train cells" not in text:
         shutil.copytree(shapes_run, "runs/cells")
-    if page.name == "tutorial.md":  # Its `label` command needs a download.
+    if page.name == "tutorial.md":  # Its draft is made in the browser.
         shapes_dataset(Path("draft"), names=("cat", "dog"), train=8, val=4)
     for language, block in re.findall(r"```(\w+)\n(.*?)```", text, re.DOTALL):
         if language == "python":

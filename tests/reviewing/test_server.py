@@ -88,6 +88,7 @@ def test_confirmed_pictures_come_last_and_unreadable_ones_are_listed(start, phot
     while (name := ask(url, "next", seen=seen)["name"]) is not None:
         seen.append(name)
     assert sorted(seen) == ["a", "b", "c"] and seen[-1] == first
+    assert ask(url, "find", name="draft/train/B.PNG") == ["b", "broken"]
     summary = ask(url, "summary")
     assert (summary["confirmed"], summary["pictures"]) == (1, 3)
     assert "broken.jpg" in summary["failures"][0]

@@ -8,8 +8,8 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import chain, islice
-from pathlib import Path
+from itertools import chain
+from pathlib import Path, PurePath
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -18,7 +18,7 @@ from multibox.core.errors import MultiboxError, shell_words
 from multibox.labelling.editing import DraftBox, DraftEditor, DraftPicture
 from multibox.labelling.label_file import CONFIRMED_STATES
 from multibox.media.drawing import class_colour
-from multibox.media.images import read_picture
+from multibox.media.images import PICTURE_SUFFIXES, read_picture
 
 if TYPE_CHECKING:
     from multibox.reviewing.hints import Adviser, Hint
@@ -112,8 +112,10 @@ class Session:
 
     def find(self, text: str) -> list[str]:
         """The pictures with this text in their names, the closest first."""
-        names = (name for name in self._editor.states() if text.casefold() in name.casefold())
-        return list(islice(sorted(names, key=len), MAX_MATCHES))
+        path = PurePath(text.casefold())  # A name has no folder or suffix, unless it needs them.
+        wanted = path.stem if path.suffix in PICTURE_SUFFIXES else text.casefold()
+        names = [name for name in self._editor.states() if wanted in name.casefold()]
+        return sorted(names, key=lambda name: (name != text, len(name)))[:MAX_MATCHES]
 
     def read(self, name: str) -> DraftPicture:
         """A picture with no labels yet has the model's, which are not saved until it is edited."""
