@@ -241,14 +241,20 @@ class _Video:
         return match(tracks, found)
 
     def _is_new_object(self, track: _Track) -> bool:
-        """Whether it has had a score to start with, and is not a part or the whole of another."""
+        """Whether it has had a score to start with, and is not a part or the whole of another.
+
+        If it is, it starts afresh, so that it gets no id for the time in which it was.
+        """
         kind = track.votes.argmax()
         if track.best <= self._start[kind]:
             return False
-        others = [x for x in self._tracks if x.number and not x.unseen and x.votes.argmax() == kind]
-        own = to_corners(track.motion.box[None])
-        known = to_corners(np.array([x.motion.box for x in others]).reshape(-1, 4))
-        return not (is_part(own, known).any() or is_part(known, own).any())
+        others = [x for x in self._tracks if x.number and x.unseen <= FRESH_SECONDS]
+        boxes = [x.motion.box for x in others if x.votes.argmax() == kind]
+        own, known = to_corners(track.motion.box[None]), to_corners(np.reshape(boxes, (-1, 4)))
+        if is_part(own, known).any() or is_part(known, own).any():
+            track.hits, track.best, track.seen = 0, 0.0, deque([track.seen[-1]])
+            return False
+        return True
 
     def _lives(self, track: _Track, step: float) -> bool:
         if not track.number:
