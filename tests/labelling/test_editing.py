@@ -12,7 +12,7 @@ from PIL import Image, PngImagePlugin
 
 import multibox
 from multibox import MultiboxError, load_dataset
-from multibox.labelling import editing
+from multibox.labelling import editing, summaries
 from multibox.labelling.editing import DraftBox, StaleError, open_draft
 from multibox.labelling.order import appearance, choose
 from multibox.labelling.record import digest_of
@@ -214,3 +214,13 @@ def test_the_order_decodes_only_a_few_of_many_photos(model, monkeypatch):
     decoded, read = [], editing.read_picture
     monkeypatch.setattr(editing, "read_picture", lambda *a: (decoded.append(a), read(*a))[1])
     assert (len(open_draft("photos", CLASSES).order()), len(decoded)) == (5, 2)
+
+
+def test_opening_reads_only_the_label_files_that_have_changed(model, monkeypatch):
+    monkeypatch.setattr(summaries, "MIN_CACHED", 2)
+    multibox.label("photos", CLASSES)
+    save(open_draft("draft"), "a")
+    read, summarise = [], summaries.summarise
+    monkeypatch.setattr(summaries, "summarise", lambda f: (read.append(f), summarise(f))[1])
+    states = open_draft("draft").states()
+    assert (states["a"], states["b"], states["faint"], len(read)) == ("empty", "model", "unsure", 1)

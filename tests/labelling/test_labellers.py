@@ -56,6 +56,7 @@ def test_a_draft_keeps_its_own_classes(detector, caplog):
     [
         ({"model": "lite", "classes": "flange"}, "lite has no class 'flange'"),
         ({"model": "photos/none"}, "no such model"),
+        ({"model": "runs/none"}, "no such model"),
         ({}, "name what to look for"),
     ],
 )

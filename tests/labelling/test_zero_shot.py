@@ -78,7 +78,7 @@ def test_models_and_words_that_cannot_work_are_refused(owl, cli):
 
     picture("photos/a.jpg")
     assert "too long" in error("owl", "a cat that sits on a very long mat")
-    assert "is a file" in error("photos/a.jpg")
+    assert "not a model file" in error("photos/a.jpg")
     owl[0].owlvit.save_pretrained("owl")
     assert "lacks the weights" in error("owl")
     own_code = {"AutoConfig": "own.Config", "AutoModelForZeroShotObjectDetection": "own.Model"}

@@ -3,10 +3,9 @@
 import os
 import tempfile
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -37,6 +36,7 @@ from multibox.labelling.record import (
     stem_of,
     upgrade,
 )
+from multibox.labelling.summaries import Summary, read_summaries, summarise
 from multibox.media.images import PICTURE_SUFFIXES, read_header, read_picture
 
 __all__ = ["DraftBox", "DraftEditor", "DraftPicture", "StaleError", "is_draft", "open_draft"]
@@ -71,13 +71,6 @@ class DraftPicture(Struct):
     labeller: str | None = None
 
 
-class _Summary(NamedTuple):
-    """A picture's state and, by class id, its confirmed labels or else its likely mistakes."""
-
-    state: State
-    counts: dict[int, float]
-
-
 class DraftEditor:
     """Reads and saves the pictures of a draft, or of any folder in LabelMe's format.
 
@@ -99,14 +92,14 @@ class DraftEditor:
         }
         self._waiting = record.waiting(folder)
         self._files = self._list_pictures(failures)
-        self._summaries = dict.fromkeys([*self._files, *self._waiting], _Summary("new", {}))
-        for name in self._files:
-            try:
-                if (file := self._label_file(name)).exists():
-                    self._note(name, LabelFile.read(file))
-            except MultiboxError as error:
-                failures.append(error)
-                del self._summaries[name]
+        self._summaries = dict.fromkeys([*self._files, *self._waiting], Summary("new"))
+        files = {os.path.splitext(file)[0] + ".json": name for name, file in self._files.items()}
+        for file, summary in read_summaries(folder, files).items():
+            if isinstance(summary, MultiboxError):
+                failures.append(summary)
+                del self._summaries[files[file]]
+            else:
+                self._note(files[file], summary)
         self.failures = list(dict.fromkeys([*record.failures, *map(str, failures)]))
 
     def states(self) -> dict[str, State]:
@@ -151,8 +144,9 @@ class DraftEditor:
             if picture.state == "new":
                 labels = LabelFile.new(self._files[name].name, picture.size)
             # Without a confirmation, only a model's labels are trained on: a person may be halfway.
+            undone = picture.state in CONFIRMED_STATES and picture.labeller is not None
             by_model = picture.state == "model" or (
-                picture.state != "unsure" and any(b.score and not b.doubt for b in checked)
+                undone and any(box.score and not box.doubt for box in checked)
             )
             state: State = "confirmed" if confirmed else "model" if by_model else "unsure"
             write_atomically(self._label_file(name), labels.with_boxes(checked, state).encoded())
@@ -173,15 +167,15 @@ class DraftEditor:
     def order(self, count: int | None = None) -> list[str]:
         """List the pictures that are not confirmed, those most worth a look first."""
         with self._lock:
-            summaries, classes = dict(self._summaries), len(self.classes)
+            summaries, ids = dict(self._summaries), dict(self._ids)
         done = [name for name, each in summaries.items() if each.state in CONFIRMED_STATES]
         # Shuffled, so that where nothing else decides, neighbours in time do not come together.
         rest = sorted(summaries.keys() - set(done))
         rest = [rest[i] for i in np.random.default_rng(0).permutation(len(rest))]
-        labels = _table([summaries[name] for name in done], classes).sum(axis=0)
-        mistakes = _table([summaries[name] for name in rest], classes)
+        labels = _table([summaries[name] for name in done], ids).sum(axis=0)
+        mistakes = _table([summaries[name] for name in rest], ids)
         # A picture that is left out of training may well hide an object of any class.
-        mistakes[[summaries[name].state != "model" for name in rest]] += 1 / max(classes, 1)
+        mistakes[[summaries[name].state != "model" for name in rest]] += 1 / max(len(ids), 1)
         ranked = np.argsort(-worth(mistakes, labels), kind="stable").tolist()
         self._describe([rest[i] for i in ranked[:MAX_COMPARED]])
         self._describe(done)
@@ -211,7 +205,7 @@ class DraftEditor:
         image = self.image(name)
         size = read_header(image).size
         if name not in self._files or not (file := self._label_file(name)).exists():
-            self._summaries[name] = _Summary("new", {})
+            self._summaries[name] = Summary("new")
             return DraftPicture(name, size, [], "new", NO_FILE), LabelFile.new(image.name, size)
         # The version comes first, so that a change between the two readings makes it stale.
         version, labels = digest_of(file), LabelFile.read(file)
@@ -220,7 +214,7 @@ class DraftEditor:
             raise MultiboxError(
                 f"{file} states another size than {image.name} has. Mend that with: {command}"
             )
-        self._note(name, labels)
+        self._note(name, summarise(labels))
         boxes = [replace(box, label=self._spelling(box.label)) for box in labels.boxes]
         return DraftPicture(name, size, boxes, labels.state, version, labels.labeller), labels
 
@@ -228,20 +222,13 @@ class DraftEditor:
         index = self._ids.get(class_key(label))
         return label if index is None else self.classes[index]
 
-    def _note(self, name: str, labels: LabelFile) -> None:
-        """Keep what the order needs, and any class that is new."""
-        counts: dict[int, float] = {}
-        for box in labels.boxes:
-            if (key := class_key(box.label)) in NOT_CLASSES:
-                continue
-            if (index := self._ids.setdefault(key, len(self.classes))) == len(self.classes):
-                self.classes.append(box.label)
-            if labels.state in CONFIRMED_STATES:
-                amount = float(not box.doubt)
-            else:
-                amount = 0 if box.score is None else box.score if box.doubt else 1 - box.score
-            counts[index] = counts.get(index, 0) + amount
-        self._summaries[name] = _Summary(labels.state, counts)
+    def _note(self, name: str, summary: Summary) -> None:
+        """Keep a picture's summary, and any class that is new."""
+        self._summaries[name] = summary
+        for label in summary.counts:
+            if (key := class_key(label)) not in self._ids and key not in NOT_CLASSES:
+                self._ids[key] = len(self.classes)
+                self.classes.append(label)
 
     def _checked(self, box: DraftBox, size: Size) -> DraftBox:
         if class_key(box.label) not in self._ids:
@@ -260,7 +247,7 @@ class DraftEditor:
         original, record = self._waiting[name], read_record(self.folder)
         if name not in map(stem_of, record.names.values()):
             identity = record.identify(original)
-            with tempfile.TemporaryDirectory(prefix=".copy-", dir=self.folder) as scratch:
+            with tempfile.TemporaryDirectory() as scratch:
                 copy = copy_picture(original, name + original.suffix, Path(scratch), set())
                 file = self.folder / "train" / (name + copy.suffix)
                 write_atomically(file, copy.read_bytes())
@@ -287,11 +274,13 @@ class DraftEditor:
         self._appearances.update(zip(lacking, found, strict=True))
 
 
-def _table(summaries: Sequence[_Summary], classes: int) -> Floats:
-    table = np.zeros((len(summaries), classes))
+def _table(summaries: Sequence[Summary], ids: Mapping[str, int]) -> Floats:
+    """The counts as `[pictures, classes]`."""
+    table = np.zeros((len(summaries), len(ids)))
     for row, summary in enumerate(summaries):
-        for index, amount in summary.counts.items():
-            table[row, index] = amount
+        for label, amount in summary.counts.items():
+            if (key := class_key(label)) in ids:
+                table[row, ids[key]] += amount
     return table
 
 

@@ -31,6 +31,7 @@ from multibox.labelling.record import (
     stem_of,
     upgrade,
 )
+from multibox.labelling.summaries import read_summaries
 from multibox.media.images import PICTURE_SUFFIXES
 
 ABSENT = ""
@@ -129,6 +130,8 @@ class DraftFolder:
             for key, proposal in proposals.items()
             if key in settled
         }
+        if self.format == "labelme":  # This fills their cache, so that `review` opens at once.
+            read_summaries(self.path, (str(p.file.with_suffix(".json")) for p in written.values()))
         unmarked = [] if self.format == "labelme" else written.values()
         save_provenance(
             (one.sample() for one in unmarked if not one.unsure), self.classes, self.path

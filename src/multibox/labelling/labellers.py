@@ -167,7 +167,7 @@ def is_zero_shot(model: StrPath) -> bool:
     path = Path(model)
     if os.path.exists(path):
         return os.path.isfile(path / "config.json")
-    return len(path.parts) == 2 and not os.path.isdir(path.parent)
+    return len(path.parts) == 2 and path.parts[0] != "runs" and not os.path.isdir(path.parent)
 
 
 def _file_stamps(model: str) -> list[tuple[str, int, int]]:
