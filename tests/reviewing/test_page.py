@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ODD_NAMES, TINY_MODEL, boxes_of, picture, shapes_picture, snapshot
+from helpers import ODD_NAMES, TINY_MODEL, boxes_of, picture, shapes_picture, snapshot, write
 from playwright.sync_api import expect
 
 import multibox
@@ -294,4 +294,18 @@ def test_a_model_labels_new_photos_and_questions_old_labels(start, tab):
     one.shows(".hint", [re.compile(f"but looks like {label}"), re.compile("has no label")])
     assert len(one.saved()) == 1
     one.press("j", "a", "a", "Enter")
-    assert is_true("old")
+    assert is_true("old") and one.saved()[0] == (label, *xyxy)
+
+
+def test_a_labelme_polygon_outlives_renaming_and_an_undone_deletion(start, tab):
+    points = [[10, 10], [90, 30], [40, 80]]
+    shape = {"label": "cat", "points": points, "shape_type": "polygon", "description": "asleep"}
+    picture("set/a.png", (400, 300))
+    file = write("set/a.json", {"shapes": [shape], "imagePath": "a.png", "imageData": None})
+    one = tab(start("set", "dog"))
+    one.press("j", "x")
+    one.shows("#saving", "Saved")
+    one.press("u", "1")
+    one.shows("#saving", "Saved")
+    [saved] = json.loads(file.read_text())["shapes"]
+    assert saved.items() >= (shape | {"label": "dog"}).items()

@@ -13,7 +13,7 @@ from multibox.data.dataset import Dataset, Sample
 from multibox.inference.detector import Detector
 from multibox.labelling.editing import DraftBox, DraftEditor, DraftPicture
 from multibox.labelling.labellers import TrainedLabeller
-from multibox.metrics.suspects import Suspect
+from multibox.metrics.suspects import LOOSE_BOX, Suspect
 from multibox.metrics.voc import MATCH_IOU
 
 CACHED_PICTURES = 64
@@ -55,14 +55,12 @@ class Adviser:
     def hints(self, picture: DraftPicture) -> list[Hint]:
         """The labels that the model suspects, and the objects that it finds with no box."""
         labels = [box for box in picture.boxes if not box.doubt]
-        hints = [
-            Hint(
-                suspect.found.class_name, suspect.found.xyxy.tolist(), suspect.found.confidence,
-                suspect.advice, labels[suspect.index],
-            )
-            for suspect in self._suspects(picture, labels)
-            if suspect.index is not None
-        ]  # fmt: skip
+        hints = []
+        for suspect in self._suspects(picture, labels):
+            if suspect.index is not None:
+                found, label = suspect.found, labels[suspect.index]
+                xyxy = found.xyxy.tolist() if suspect.kind == LOOSE_BOX else label.xyxy
+                hints.append(Hint(found.class_name, xyxy, found.confidence, suspect.advice, label))
         taken = np.array([box.xyxy for box in picture.boxes] + [hint.xyxy for hint in hints])
         for box in self.suggest(picture.name):
             if pairwise_iou(np.array([box.xyxy]), taken.reshape(-1, 4)).max(initial=0) <= MATCH_IOU:

@@ -17,6 +17,7 @@ const ARROWS = { arrowleft: [-1, 0], arrowright: [1, 0], arrowup: [0, -1], arrow
 const { isEditable, isQuestion, questions } = edits;
 const hasSelection = () => isEditable() && state.selected;
 const inConflict = () => state.picture?.theirs;
+const isSettled = () => !state.moving && !inConflict();
 const aim = () => (pointer.at ? pointOf(pointer.at) : middle());
 const focusPoint = () => (state.selected ? centre(state.selected.xyxy) : aim());
 
@@ -91,8 +92,8 @@ export const COMMANDS = {
   move: { keys: arrows, run: arrow, repeats: true, help: ["Arrows", "Move the box, or pan"] },
   resize: { keys: arrows.map((key) => `shift+${key}`), run: arrow, repeats: true, help: ["Shift Arrows", "Resize the box"] },
   escape: { keys: ["escape"], run: escape, help: ["Esc", "Deselect"] },
-  undo: { keys: ["u", "ctrl+z"], when: () => !state.moving && edits.canUndo(), run: edits.undo, help: ["U Shift U", "Undo or redo (also Ctrl Z)"] },
-  redo: { keys: ["shift+u", "ctrl+shift+z", "ctrl+y"], when: () => !state.moving && edits.canRedo(), run: edits.redo },
+  undo: { keys: ["u", "ctrl+z"], when: () => isSettled() && edits.canUndo(), run: edits.undo, help: ["U Shift U", "Undo or redo (also Ctrl Z)"] },
+  redo: { keys: ["shift+u", "ctrl+shift+z", "ctrl+y"], when: () => isSettled() && edits.canRedo(), run: edits.redo },
   zoomIn: { keys: ["+", "="], run: () => zoom(ZOOM_STEP, focusPoint()), repeats: true, help: ["+ −", "Zoom in or out"] },
   zoomOut: { keys: ["-"], run: () => zoom(1 / ZOOM_STEP, focusPoint()), repeats: true },
   zoomTo: { keys: ["z"], when: hasSelection, run: () => zoomTo(state.selected.xyxy), help: ["Z F", "Zoom to the box, or fit"] },
