@@ -58,14 +58,14 @@ def test_a_download_that_breaks_off_is_reported(serve):
 @pytest.mark.parametrize("multipart", [True, False])
 def test_a_file_with_no_length_and_no_timestamps_is_read_once(serve, multipart, monkeypatch):
     monkeypatch.setattr(video_input, "MAX_CAMERA_RATE", 10)  # However busy this machine is.
-    content, requests = (part() if multipart else jpeg()) * 400, []
+    content, requests = (part if multipart else jpeg)((640, 480)) * 300, []
 
     def answer(request):
         requests.append(request)
         request.reply(content, Content_Length=None)
 
     frames, reader = read_all(serve(answer) + "/clip.mjpg")
-    assert (len(frames), len(requests), reader.info.live) == (400, 1, False)
+    assert (len(frames), len(requests), reader.info.live) == (300, 1, False)
 
 
 @pytest.mark.parametrize(

@@ -87,8 +87,8 @@ class Outputs:
     def close(self) -> None:
         """Finish every file, even if one of them fails."""
         with ExitStack() as steps:
-            for part in (self._job.folder, *self._sinks):
-                steps.callback(self._finish, part.close)
+            for close in (self._job.folder.close, *(sink.close for sink in self._sinks)):
+                steps.callback(self._finish, close)
             for last in filter(None, [self._finite, *self._live.values()]):
                 self._end_source(last)
 

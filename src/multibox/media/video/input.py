@@ -69,8 +69,7 @@ class VideoInput:
         try:
             self.container = _open(source)
         except (av.FFmpegError, ValueError) as error:
-            reason = getattr(error, "strerror", error)
-            raise MultiboxError(f"{label}: cannot open it as a video ({reason})") from None
+            raise MultiboxError(f"{label}: cannot open it as a video ({_reason(error)})") from None
         videos = self.container.streams.video
         if not videos or videos[0].codec_context is None:
             self.container.close()
@@ -157,7 +156,7 @@ class VideoInput:
                 if is_unsized and error.errno == errno.EIO:
                     self.hung_up = True
                 else:
-                    self.failure = f"the video broke off ({error.strerror})"
+                    self.failure = f"the video broke off ({_reason(error)})"
                 return
 
     def _watch(self, duration: float) -> list[tuple[float, float]]:
@@ -256,6 +255,13 @@ def trickles(arrivals: list[float]) -> bool:
     """Whether the last of these frames came as a camera sends them, and not as a download."""
     last = arrivals[-10:]
     return not last or last[-1] - last[0] >= (len(last) - 1) / MAX_CAMERA_RATE
+
+
+def _reason(error: Exception) -> object:
+    """FFmpeg's own words for a timeout are "Immediate exit requested"."""
+    if isinstance(error, av.error.ExitError):
+        return f"nothing came for {TIMEOUT_SECONDS} seconds"
+    return getattr(error, "strerror", error)
 
 
 def _is_moving_picture(stream: av.VideoStream) -> bool:
