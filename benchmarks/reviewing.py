@@ -20,7 +20,7 @@ from pathlib import Path
 
 import psutil
 
-from multibox.labelling.editing import DraftBox
+from multibox.labelling.editing import DraftBox, open_draft
 from multibox.labelling.label_file import LabelFile
 from multibox.media.images import read_header
 from multibox.model.weights.locate import SAMPLE_PHOTO
@@ -35,6 +35,8 @@ def make(folder, count, labelled):
         if labelled:
             labels = LabelFile.new(f"{index}.jpg", size, "lite").with_boxes(boxes, "model")
             (folder / f"{index}.json").write_bytes(labels.encoded())
+    if labelled:
+        open_draft(folder)  # As `label` does, this caches a summary of the label files.
 
 
 def measure(folder, steps):
@@ -87,6 +89,7 @@ def main():
     for kind in ("photos", "draft"):
         for count in map(int, options.counts.split(",")):
             with tempfile.TemporaryDirectory() as scratch:
+                os.environ["MULTIBOX_CACHE"] = scratch
                 make(folder := Path(scratch, kind), count, labelled=kind == "draft")
                 opened, step = measure(folder, options.steps)
             print(f"{kind} {count:>7,}: opens in {opened:.2f} s, moves on in {1000 * step:.0f} ms")
