@@ -32,3 +32,11 @@ def test_repeat_factors_on_paper():
     samples = [*[common] * 98, sample(), rare, *[replace(common, part=1)] * 4]
     assert repeat_factors(samples, 0.09)[97:101].tolist() == pytest.approx([1, 1, 3, 5])
     assert repeat_factors(samples, 0)[97:101].tolist() == pytest.approx([1, 1, 1, 5])
+
+
+def test_peoples_pictures_are_repeated_where_a_model_has_labelled_more():
+    person, model = sample(), replace(sample(), model_labelled=True)
+    assert repeat_factors([person, *[model] * 9], 0).tolist() == [3, *[1] * 9]
+    assert repeat_factors([*[person] * 9, model], 0).tolist() == [1] * 10
+    # As a set of their own, they are repeated just as often, and not twice over.
+    assert repeat_factors([replace(person, part=1), *[model] * 9], 0).tolist() == [3, *[1] * 9]

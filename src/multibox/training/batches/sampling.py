@@ -17,14 +17,18 @@ def repeat_factors(samples: Sequence[Sample], rare_share: float) -> Floats:
 
     A data set that is `n` times smaller than the largest is repeated `sqrt(n)` times, so that it
     is not drowned out, unless it labels only a part of the largest one's classes: repeating it
-    would starve the others. Within a set, a class that appears in `n` times fewer than `rare_share`
-    of the pictures repeats those pictures `sqrt(n)` times (Gupta et al., "LVIS", 2019).
+    would starve the others. Within a set, the same goes for people's pictures where a model has
+    labelled `n` times as many, and for those of a class that appears in `n` times fewer than
+    `rare_share` of the pictures (Gupta et al., "LVIS", 2019).
     """
     part = np.array([sample.part or 0 for sample in samples])
     sizes = np.bincount(part)
     in_largest = set(samples[(part == sizes.argmax()).argmax()].unlabelled)
     narrower = [set(sample.unlabelled) > in_largest for sample in samples]
     factors: Floats = np.where(narrower, 1.0, np.sqrt(sizes.max() / sizes[part]))
+    by_model = np.array([sample.model_labelled for sample in samples])
+    model, people = (np.bincount(part, which) for which in (by_model, ~by_model))
+    factors[~by_model] *= np.sqrt(model[part[~by_model]] / people[part[~by_model]]).clip(min=1)
     if not rare_share:
         return factors
     for number in np.unique(part):
