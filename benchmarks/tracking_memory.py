@@ -16,6 +16,7 @@ from multibox.inference.sources import Source
 from multibox.inference.tracking.counting import Counting
 from multibox.inference.tracking.tracker import Tracking, TrackScores
 from multibox.media.video import Frame, VideoInfo
+from multibox.media.video.pixels import FramePicture
 
 
 def walkers(rate):
@@ -26,7 +27,7 @@ def walkers(rate):
         x = (number / rate + np.array([0, 3])) % 6 * 100
         boxes = np.column_stack([x, [50, 250], x + 40, [200, 400]]) + rng.normal(0, 1, (2, 4))
         found = Detections(boxes, np.full(2, 0.9), np.zeros(2, int), ("person",))
-        frame = Frame(np.ones((48, 64, 3), np.uint8), number, number, 1, video)
+        frame = Frame(FramePicture(np.ones((48, 64, 3), np.uint8)), number, number, 1, video)
         yield Result(source, (640, 480), found[rng.random(2) > 0.1], frame, number / rate)
 
 

@@ -16,6 +16,7 @@ from multibox.core.spec import Size
 if TYPE_CHECKING:
     from PIL import Image
 
+    from multibox.media.drawing.canvas import Canvas
     from multibox.media.images.pixels import PictureLike
 
 Array = NDArray[Any]
@@ -98,20 +99,23 @@ class Detections:
         """Return a new image of the picture, with these boxes and their labels drawn on it."""
         from PIL import Image
 
+        from multibox.media.drawing.canvas import Canvas
         from multibox.media.images.pixels import to_pixels
 
-        return self.draw_on(Image.fromarray(to_pixels(picture)[0]))
+        self.draw_on(Canvas(image := Image.fromarray(to_pixels(picture)[0])))
+        return image
 
-    def draw_on(self, image: "Image.Image") -> "Image.Image":
-        """Draw on the image itself, with the best box on top and a colour for each track."""
+    def draw_on(self, canvas: "Canvas") -> None:
+        """Draw the boxes, with the best box on top and a colour for each track."""
         from multibox.media.drawing import draw_boxes
 
         found = self[self.confidence.argsort()]
         names = [found.classes[i] for i in found.class_id]
         if found.tracker_id is None:
-            return draw_boxes(image, found.xyxy, found.class_id, names, found.confidence)
-        names = [f"{name} #{number}" for name, number in zip(names, found.tracker_id, strict=True)]
-        return draw_boxes(image, found.xyxy, found.tracker_id, names)
+            draw_boxes(canvas, found.xyxy, found.class_id, names, found.confidence)
+        else:
+            names = [f"{name} #{i}" for name, i in zip(names, found.tracker_id, strict=True)]
+            draw_boxes(canvas, found.xyxy, found.tracker_id, names)
 
     def to_records(self) -> list[dict[str, Any]]:
         """Return a dictionary for each box, ready to be written as JSON."""

@@ -9,6 +9,7 @@ from PIL import Image
 import multibox
 from multibox.inference.hiding import bridge_gaps, hide_detections
 from multibox.inference.result import Result
+from multibox.media.drawing.canvas import Canvas
 from multibox.media.drawing.hiding import hide
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
@@ -18,7 +19,8 @@ def test_a_box_keeps_nothing_but_its_average_and_the_rest_is_untouched():
     for _ in range(50):
         pixels = rng.integers(0, 256, (40, 60, 3), np.uint8)
         corner, size = rng.uniform(-10, 45, 2), rng.uniform(0, 30, 2)
-        after = np.asarray(hide(Image.fromarray(pixels), [np.r_[corner, corner + size]]))
+        hide(Canvas(image := Image.fromarray(pixels)), [np.r_[corner, corner + size]])
+        after = np.asarray(image)
         away = abs(np.dstack(np.mgrid[:40, :60][::-1]) + 0.5 - corner - size / 2)
         inside, outside = (away <= 0.6 * size).all(2), (away > 0.6 * size + 1).any(2)
         assert len(np.unique(after[inside], axis=0)) <= 1

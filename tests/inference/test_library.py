@@ -226,3 +226,12 @@ def test_an_onnx_file_that_lies_is_refused_once(cli, lie):
 def test_a_cut_onnx_file_is_refused(length):
     with pytest.raises(MultiboxError, match="damaged ONNX file"):
         Detector(write("cut.onnx", (ASSETS / "lite.onnx").read_bytes()[:length]))
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_pictures_that_run_side_by_side_get_the_boxes_that_they_get_alone(count):
+    photo = np.asarray(Image.open(SAMPLE_PHOTO).convert("RGB"))
+    pictures = [photo[:, 40 * index :] for index in range(count)]
+    alone, together = Detector(threads=2, score=0.1), Detector(threads=2, score=0.1)(pictures)
+    for pixels, boxes in zip(pictures, together, strict=True):
+        assert len(boxes) and boxes.to_records() == alone(pixels).to_records()

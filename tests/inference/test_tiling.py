@@ -11,7 +11,7 @@ from multibox.core.class_names import class_ids_in
 from multibox.core.nms import BoxGrid
 from multibox.detections import suppress
 from multibox.inference.tiling import merge_tiles, tile_windows
-from multibox.metrics.voc import judge
+from multibox.metrics.voc import match_detections
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
@@ -50,7 +50,9 @@ def test_tiling_raises_recall_on_a_large_picture(shared):
         canvas.paste(Image.open(part.image), corner)
         boxes += (part.xyxy + corner * 2).tolist()
         ids += class_ids_in(dataset.classes, detector.classes)[part.class_id].tolist()
-    whole, tiled = (judge(sample(boxes, ids), each(canvas)) >= 0 for each in (detector, tiling))
+    whole, tiled = (
+        match_detections(sample(boxes, ids), each(canvas)) >= 0 for each in (detector, tiling)
+    )
     assert tiled.sum() > whole.sum() + 0.2 * len(boxes)
     assert tiled.mean() > 0.5
 

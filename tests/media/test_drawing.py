@@ -7,6 +7,7 @@ from fontTools.pens.ttGlyphPen import TTGlyphPen
 from PIL import Image, ImageColor
 
 from multibox.media.drawing import class_colour, draw_boxes, fonts
+from multibox.media.drawing.canvas import Canvas
 from multibox.media.drawing.labels import LabelPlacer
 
 
@@ -33,7 +34,7 @@ def one_letter_font(monkeypatch):
 
 def drawn(name, size=(840, 840), box=(0, 100, 800, 800)):
     image = Image.new("RGB", size)
-    draw_boxes(image, np.array([box], float), np.array([0]), [name], np.array([0.87]))
+    draw_boxes(Canvas(image), np.array([box], float), np.array([0]), [name], np.array([0.87]))
     return np.asarray(image)
 
 

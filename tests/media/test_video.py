@@ -124,7 +124,7 @@ def copy(path, frames=None):
     first, *_ = wanted = list(islice(read(path), frames))
     writer = VideoWriter(Path("copy.mp4"), first)
     for frame in wanted:
-        writer.write(frame.pixels, frame)
+        writer.write(frame.picture.canvas(), frame)
     writer.close()
     assert not list(Path().glob(".*"))
     with av.open("copy.mp4") as video:
@@ -278,7 +278,7 @@ def test_the_finished_file_is_an_ordinary_mp4_with_every_time_kept():
 def test_a_video_may_have_the_longest_name():
     [frame], path = read(clip("a.mp4", 1, sound="aac")), Path("n" * 251 + ".mp4")
     writer = VideoWriter(path, frame)
-    writer.write(frame.pixels, frame)
+    writer.write(frame.picture.canvas(), frame)
     writer.close()
     assert b"moof" not in path.read_bytes()
 
@@ -298,7 +298,7 @@ with VideoReader(Path("a.mp4")) as video:
 writer = VideoWriter(Path("copy.mp4"), frames[0])
 try:
     for frame in frames:
-        writer.write(frame.pixels, frame)
+        writer.write(frame.picture.canvas(), frame)
         if frame.number == 110 and sys.argv[1] == "kill":
             os.kill(os.getpid(), signal.SIGKILL)
         if frame.number == 110:

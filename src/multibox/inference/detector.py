@@ -26,6 +26,7 @@ from multibox.inference.streaming import SizeCheck, stream_results
 from multibox.inference.tiling import merge_tiles, tile_windows
 from multibox.media.images.pixels import PictureLike, is_batch, to_pixels
 from multibox.media.images.resize import resize
+from multibox.media.video.pixels import FramePicture
 from multibox.model.designs import DEFAULT_MODEL
 
 TILE_ZOOM = 1.5
@@ -192,10 +193,14 @@ class Detector:
         """How many prepared pictures should wait for `run`. Those for tiling may be huge."""
         return 1 if self._tile else max(self.batch, self.threads)
 
-    def prepare(self, picture: PictureLike, name: str | None = None) -> Prepared:
+    def prepare(self, picture: "PictureLike | FramePicture", name: str | None = None) -> Prepared:
         """Decode and resize a picture for `run`. `name` is for messages."""
         spec = self._spec
         may_shrink = spec.antialias and not self._tile
+        if isinstance(picture, FramePicture):
+            if may_shrink:
+                return Prepared(picture.resized(self.size), picture.size)
+            picture = picture.pixels
         pixels, size = to_pixels(picture, self.size if may_shrink else None, name)
         return Prepared(pixels if self._tile else resize(pixels, self.size, spec.antialias), size)
 

@@ -12,6 +12,7 @@ from multibox.core.spec import Size
 from multibox.detections import Detections
 from multibox.inference.sources import Source
 from multibox.inference.tracking.totals import Counts
+from multibox.media.drawing.canvas import Canvas
 from multibox.media.drawing.hiding import hide
 from multibox.media.images import read_picture
 from multibox.media.video import Frame
@@ -55,6 +56,11 @@ class Result:
         return bool(self.frame and self.frame.video.live)
 
     @property
+    def is_video(self) -> bool:
+        """Whether it is a frame, as against a picture or a page of a TIFF."""
+        return bool(self.frame and not self.frame.video.pages)
+
+    @property
     def image(self) -> Image.Image:
         """The whole picture, upright and without what is `hidden`. A file is decoded again."""
         if self.frame:
@@ -63,7 +69,8 @@ class Result:
             image = read_picture(self.content or self.source.address, name=str(self.source)).image
             # Pillow would save the file's comment, which may say what the boxes hide.
             image.info = {}
-        return hide(image, self.hidden)
+        hide(Canvas(image), self.hidden)
+        return image
 
     def to_json(self) -> dict[str, Any]:
         """A line of `multibox detect --json` or `multibox track --json`."""

@@ -11,6 +11,7 @@ from multibox.backends.base import ModelError
 from multibox.core.errors import MultiboxError, failure_of
 from multibox.core.spec import Size
 from multibox.core.threads import batched, map_ahead
+from multibox.detections import Detections
 from multibox.inference.remote import RemoteVideos
 from multibox.inference.result import Result
 from multibox.inference.sources import OnError, Source
@@ -70,7 +71,7 @@ def stream_results(
                 yield from every_frame(source, item)
                 continue
             try:
-                prepared = detector.prepare(item.pixels)
+                prepared = detector.prepare(item.picture)
                 if check and source not in starts:
                     check(source, prepared.size)
                 [found] = detector.run([prepared])
@@ -126,14 +127,18 @@ def _frames(detector: "Detector", source: Source, frames: Iterable[Frame]) -> It
         except Exception as error:
             ending.append(error)
 
-    inputs = map_ahead(lambda f: (f, detector.prepare(f.pixels)), until_error(), 1, detector.ahead)
+    def run(batch: list[tuple[Frame, "Prepared"]]) -> Iterable[tuple[Frame, Detections]]:
+        frames, prepared = zip(*batch, strict=True)
+        return zip(frames, detector.run(prepared), strict=True)
+
+    # This thread decodes, a second scales, and a third runs the network.
+    inputs = map_ahead(lambda f: (f, detector.prepare(f.picture)), until_error(), 1, detector.ahead)
     start = None
-    for batch in batched(inputs, detector.batch):
-        results = detector.run([prepared for _, prepared in batch])
-        for (frame, prepared), found in zip(batch, results, strict=True):
+    for batch in map_ahead(run, batched(inputs, detector.batch), threads=1, ahead=1):
+        for frame, found in batch:
             start = frame.pts if start is None else start
             seconds = float((frame.pts - start) * frame.video.time_base)
-            yield Result(source, prepared.size, found, frame, seconds)
+            yield Result(source, frame.picture.size, found, frame, seconds)
     if ending:
         raise ending[0]
 

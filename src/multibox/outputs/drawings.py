@@ -5,15 +5,14 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from PIL import Image, ImageDraw
-
 from multibox.core.progress import log
 from multibox.inference.result import Result
 from multibox.inference.sources import Source
 from multibox.inference.tracking.places import Point
 from multibox.inference.tracking.totals import Counts
 from multibox.media.drawing import pen_sizes, tag_image
+from multibox.media.drawing.canvas import Canvas
+from multibox.media.drawing.hiding import hide
 from multibox.media.video import Frame
 from multibox.media.video.writer import VideoWriter
 from multibox.outputs.base import Job, Sink, picture_name
@@ -55,13 +54,13 @@ class Drawings(Sink):
     def add(self, result: Result) -> None:
         """Save the picture, or add the frame to its video."""
         folder = self.job.folder
-        drawing = result.detections.draw_on(result.image)
-        if result.counts:
-            draw_counts(drawing, result.counts)
-        if result.frame is None or result.frame.video.pages:
-            path = folder.save_picture(drawing, picture_name(result))
+        if result.frame and result.is_video:
+            hide(canvas := result.frame.picture.canvas(), result.hidden)
+            _draw(canvas, result)
+            path = self._add_frame(result, result.frame, canvas)
         else:
-            path = self._add_frame(result, result.frame, drawing)
+            _draw(Canvas(image := result.image), result)
+            path = folder.save_picture(image, picture_name(result))
         folder.first_drawing = folder.first_drawing or path
 
     def end_source(self, last: Result) -> None:
@@ -70,13 +69,13 @@ class Drawings(Sink):
             video.writer.close()
             self._estimate(video)
 
-    def _add_frame(self, result: Result, frame: Frame, drawing: Image.Image) -> Path:
+    def _add_frame(self, result: Result, frame: Frame, canvas: Canvas) -> Path:
         source = result.source
         if source in self._videos and self._videos[source].ends_before(result):
             self.end_source(result)
         # A writer that fails has closed its file, so it is put back only after it has written.
         video = self._videos.pop(source, None) or self._open(result, frame)
-        video.writer.write(np.asarray(drawing), frame)
+        video.writer.write(canvas, frame)
         self._videos[source] = video
         video.seconds += frame.duration * float(frame.video.time_base)
         if video.seconds >= ESTIMATE_SECONDS:
@@ -105,9 +104,15 @@ class Drawings(Sink):
             )
 
 
-def draw_counts(image: Image.Image, counts: Counts) -> Image.Image:
-    """On the image itself, in white with a dark edge, which no box has."""
-    (width, letters), pen = pen_sizes(image), ImageDraw.Draw(image)
+def _draw(canvas: Canvas, result: Result) -> None:
+    result.detections.draw_on(canvas)
+    if result.counts:
+        _draw_counts(canvas, result.counts)
+
+
+def _draw_counts(canvas: Canvas, counts: Counts) -> None:
+    """In white with a dark edge, which no box has."""
+    width, letters = pen_sizes(canvas.size)
     places: list[tuple[list[Point], str]] = []
     for line in counts.lines:
         text = ", ".join(f"{count} {way}" for way, count in counts.crossings[line.name].items())
@@ -116,10 +121,9 @@ def draw_counts(image: Image.Image, counts: Counts) -> Image.Image:
         text = f"{zone.name}: {counts.occupancy[zone.name]} inside"
         places.append(([*zone.points, zone.points[0]], text))
     for points, _ in places:
-        pen.line(points, "black", width + 2, "curve")
-        pen.line(points, "white", width, "curve")
+        canvas.line(points, "black", width + 2)
+        canvas.line(points, "white", width)
     for points, text in places:
         tag, (x, y) = tag_image(text, "", "white", letters), min(points, key=lambda p: p[::-1])
-        left, top = min(x, image.width - tag.width), min(y, image.height - tag.height)
-        image.paste(tag, (round(max(left, 0)), round(max(top, 0))))
-    return image
+        left, top = min(x, canvas.size[0] - tag.width), min(y, canvas.size[1] - tag.height)
+        canvas.paste(tag, (round(max(left, 0)), round(max(top, 0))))

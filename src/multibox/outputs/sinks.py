@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from PIL import Image
 
 from multibox.core.errors import MultiboxError, failure_of
 from multibox.core.progress import log
+from multibox.core.threads import map_ahead
 from multibox.inference.result import Result
 from multibox.inference.sources import Source
 from multibox.outputs.base import Job, Sink
@@ -32,6 +34,8 @@ SINKS: dict[str, type[Sink]] = {
     "totals": TotalsFile,
     "counts": IntervalCounts,
 }
+AHEAD, MAX_AHEAD_PIXELS = 2, 50_000_000
+"""How many results may wait to be written. Pictures up to that size are decoded as they wait."""
 RETRY_SECONDS = 60
 """How long an output of a live source rests after it has failed."""
 
@@ -39,9 +43,11 @@ RETRY_SECONDS = 60
 class _DecodedOnce(Result):
     """The sinks share one decoded picture, which the caller's result does not hold on to."""
 
+    decoding: Future[Image.Image] | None = None
+
     @cached_property
     def image(self) -> Image.Image:
-        return super().image
+        return self.decoding.result() if self.decoding else super().image
 
 
 class Outputs:
@@ -65,8 +71,18 @@ class Outputs:
         self._resting: dict[Source, dict[Sink, float]] = {}
         self._is_full = False
 
-    def add(self, result: Result) -> Result:
-        """Write one result, and hand it back."""
+    def write(self, results: Iterable[Result]) -> Generator[Result, None, None]:
+        """Write the results on another thread, and hand each back once it is written."""
+        paints = any(sink.paints for sink in self._sinks)
+
+        def begin(result: Result) -> tuple[Result, Future[Image.Image] | None]:
+            is_wanted = paints and not result.frame and math.prod(result.size) <= MAX_AHEAD_PIXELS
+            return result, decoders.submit(lambda: result.image) if is_wanted else None
+
+        with ThreadPoolExecutor(AHEAD) as decoders:
+            yield from map_ahead(lambda each: self._add(*each), map(begin, results), 1, AHEAD)
+
+    def _add(self, result: Result, decoding: Future[Image.Image] | None) -> Result:
         if self._finite and self._finite.source != result.source:
             last, self._finite = self._finite, None
             self._end_source(last)
@@ -75,6 +91,7 @@ class Outputs:
         else:
             self._finite = result
         shared, resting = _DecodedOnce(**vars(result)), self._resting.get(result.source, {})
+        shared.decoding = decoding
         for sink in self._sinks:
             is_resting = sink in resting and time.monotonic() < resting[sink]
             if not is_resting and (sink.is_small or not (result.is_live and self._is_full)):

@@ -13,6 +13,7 @@ from multibox.core.durations import format_duration
 from multibox.core.files import write_atomically
 from multibox.core.manifest import Manifest
 from multibox.media.drawing import draw_boxes
+from multibox.media.drawing.canvas import Canvas
 from multibox.report.advice import Assessment, Step, format_epoch
 from multibox.report.pages import encoded, write_page
 from multibox.report.plots import new_axes, rendered
@@ -69,7 +70,8 @@ def save_samples(examples: Sequence["Example"], classes: Sequence[str], path: Pa
     rows = math.ceil(len(examples) / COLUMNS)
     sheet = Image.new("RGB", (COLUMNS * (width + GAP) + GAP, rows * (height + GAP) + GAP), "white")
     for index, (pixels, xyxy, class_id) in enumerate(examples):
-        tile = draw_boxes(Image.fromarray(pixels), xyxy, class_id, [classes[i] for i in class_id])
+        tile = Image.fromarray(pixels)
+        draw_boxes(Canvas(tile), xyxy, class_id, [classes[i] for i in class_id])
         row, column = divmod(index, COLUMNS)
         sheet.paste(tile, (GAP + column * (width + GAP), GAP + row * (height + GAP)))
     write_atomically(path, encoded(sheet, "jpeg"))

@@ -11,7 +11,6 @@ from pathlib import Path
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.progress import log, progress_bar
-from multibox.core.threads import map_ahead
 from multibox.inference.detector import Detector
 from multibox.inference.hiding import (
     bridge_gaps,
@@ -150,8 +149,7 @@ def detect(
         for stage in (*stages, reporting_live):
             results = stage(results)
         if folder:
-            written = map_ahead(sinks.add, results, threads=1, ahead=1)
-            results = cleanup.enter_context(closing(written))
+            results = cleanup.enter_context(closing(sinks.write(results)))
         for result in results:
             if not result.is_live:
                 report(result)

@@ -16,6 +16,7 @@ from multibox.inference.hiding import sensitive_copy
 from multibox.inference.sources import Source
 from multibox.inference.tracking.counting import Counting
 from multibox.inference.tracking.places import Places
+from multibox.media.drawing.canvas import Canvas
 from multibox.media.drawing.hiding import hide
 from multibox.media.urls import without_secrets
 from multibox.media.video import VideoReader
@@ -58,7 +59,7 @@ def pick_places(
         name = "" if re.fullmatch(rf"{place.kind} \d+", place.name) else place.name
         places.append({"kind": place.kind, "name": name, "points": fractions})
     if blur:
-        image = hide(image, tuple(sensitive_copy(blur)(image).xyxy))
+        hide(Canvas(image), sensitive_copy(blur)(image).xyxy)
     image.thumbnail((MAX_SIDE, MAX_SIDE))
     named = [os.fspath(source) for source in sources]
     shown = [without_secrets(source) for source in named]
@@ -78,7 +79,7 @@ def _early_frame(source: Source) -> Image.Image:
         shown = next(frames)
         for frame in islice(frames, SKIPPED_FRAMES):
             # Pixel coordinates are those of the first frame, so its size must not have changed.
-            if frame.pixels.shape == shown.pixels.shape:
+            if frame.picture.size == shown.picture.size:
                 shown = frame
             if frame.last:
                 break

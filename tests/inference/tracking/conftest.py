@@ -8,6 +8,7 @@ from multibox import Detections
 from multibox.inference.result import Result
 from multibox.inference.sources import Source
 from multibox.media.video import Frame, VideoInfo
+from multibox.media.video.pixels import FramePicture
 
 
 @pytest.fixture
@@ -25,7 +26,7 @@ def video():
             xyxy = table[:, [0, 1, 0, 1]] + [-30, -60, 30, 60]
             ids = table[:, 4].astype(int) if table.shape[1] > 4 else None
             found = Detections(xyxy, table[:, 2], table[:, 3].astype(int), ("a", "=b"), ids)
-            frame = Frame(np.zeros((2, 2, 3), np.uint8), number, number, 1, info)
+            frame = Frame(FramePicture(np.zeros((2, 2, 3), np.uint8)), number, number, 1, info)
             yield Result(Source(Path(name), Path(name)), (640, 480), found, frame, number / rate)
 
     return make

@@ -76,8 +76,7 @@ def arriving(results, start=NOON, without=(0, 0)):
 def write(results, every, errors=None):
     job = Job(OutputFolder(Path("out")), {0: "a", 1: "=b"}, every=every)
     outputs = Outputs(["events", "counts"], job, ([] if errors is None else errors).append)
-    for result in results:
-        outputs.add(result)
+    list(outputs.write(results))
     outputs.close()
     return table()
 

@@ -24,10 +24,13 @@ from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.core.memory import never_free
 from multibox.core.spec import Size
+from multibox.core.threads import map_ahead
 from multibox.detections import Array, PaddedDetections
 from multibox.model.weights.downloads import borrowed_backbone
 from multibox.model.weights.locate import locate
 
+MAX_SIDE_BY_SIDE_PIXELS = 1_000_000
+"""Larger inputs are run one at a time, since each takes much memory."""
 _RUNTIMES: "WeakSet[OnnxRuntime]" = WeakSet()
 
 
@@ -59,17 +62,19 @@ class OnnxRuntime:
 
     Each input size gets a session of its own. `weights` names the model that the graph came from,
     which is exported again if the graph is fixed to one size and another is asked for.
-    """
 
-    batch = 1
+    All the threads work on a single picture. In a batch each takes a picture of its own, which is
+    faster, since they need not wait for one another after every layer.
+    """
 
     def __init__(
         self, graph: bytes, path: Path, threads: int | None = None, weights: StrPath | None = None
     ) -> None:
         self._graph, self._path, self._threads, self._weights = graph, path, threads, weights
         # Sessions open later, and some libraries set OMP_NUM_THREADS to 1 as they are imported.
-        self._session_threads = threads or default_threads()
-        self._sessions: dict[tuple[Size, bool], Any] = {}
+        self.batch = threads or default_threads()
+        self._sessions: dict[tuple[Size, bool, int], Any] = {}
+        self._after_whole_batch = False
         self._opening = threading.Lock()
         self._borrowed = borrowed_backbone(path)
         session = inspect_graph(graph, path, self._borrowed)
@@ -109,42 +114,48 @@ class OnnxRuntime:
 
     def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
         """Detect in RGB `[batch, height, width, 3]`."""
-        if len(pixels) > 1:
-            each = (self.run(picture[None], min_score) for picture in pixels)
-            return PaddedDetections(*map(np.concatenate, zip(*each, strict=True)))
         found = PaddedDetections(*self._outputs(pixels, min_score, dense=False))
         self._check(found, len(pixels))
         return found
 
     def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
         """The corners and scores of every default box."""
-        each = (self._outputs(picture[None], 1, dense=True) for picture in pixels)
-        boxes, scores = map(np.concatenate, zip(*each, strict=True))
+        boxes, scores = self._outputs(pixels, 1, dense=True)
         if scores.shape != (*boxes.shape[:2], len(self.manifest.spec.classes)):
             raise self._damaged("its scores are not those of the classes that it names")
         if not (np.isfinite(boxes).all() and np.isfinite(scores).all()):
             raise self._damaged("its results are not numbers")
         return boxes, scores
 
-    def _outputs(self, picture: Pixels, min_score: float, dense: bool) -> list[Array]:
-        session = self._session((picture.shape[2], picture.shape[1]), dense)
-        inputs = {"images": picture, "min_score": np.array([min_score], np.float32)}
+    def _outputs(self, pixels: Pixels, min_score: float, dense: bool) -> list[Array]:
+        count, height, width, _ = pixels.shape
+        is_whole = count >= self.batch > 1 and width * height <= MAX_SIDE_BY_SIDE_PIXELS
+        # The pictures that are left over at the end are not worth opening another session for.
+        side_by_side, self._after_whole_batch = is_whole or self._after_whole_batch, is_whole
+        session = self._session((width, height), dense, 1 if side_by_side else self.batch)
+        names = DENSE_OUTPUTS if dense else PaddedDetections._fields
+        threshold = np.array([min_score], np.float32)
+
+        def run(picture: Pixels) -> Any:
+            return session.run(names, {"images": picture[None], "min_score": threshold})
+
         try:
-            return list(session.run(DENSE_OUTPUTS if dense else PaddedDetections._fields, inputs))
+            each = map_ahead(run, pixels, self.batch, count) if side_by_side else map(run, pixels)
+            return [np.concatenate(parts) for parts in zip(*each, strict=True)]
         except Exception as error:  # Its errors share no narrower base.
             raise self._damaged(first_line(error)) from error
 
-    def _session(self, size: Size, dense: bool) -> Any:
+    def _session(self, size: Size, dense: bool, threads: int) -> Any:
         with self._opening:
-            if (size, dense) not in self._sessions:
+            if (size, dense, threads) not in self._sessions:
                 graph = with_dense_outputs(self._graph) if dense else self._graph
                 try:
-                    self._sessions[size, dense] = open_session(
-                        graph, self._path, self._session_threads, size, self._borrowed
+                    self._sessions[size, dense, threads] = open_session(
+                        graph, self._path, threads, size, self._borrowed
                     )
                 except MultiboxError as error:
                     raise ModelError(str(error)) from error
-            return self._sessions[size, dense]
+            return self._sessions[size, dense, threads]
 
     def _check(self, found: PaddedDetections[Array], batch: int) -> None:
         spec = self.manifest.spec

@@ -6,6 +6,8 @@ from itertools import accumulate
 from PIL import Image, ImageColor, ImageDraw
 
 from multibox.core.boxes import Floats, Ints
+from multibox.core.spec import Size
+from multibox.media.drawing.canvas import Canvas
 from multibox.media.drawing.fonts import font_runs
 from multibox.media.drawing.labels import LabelPlacer
 
@@ -34,36 +36,34 @@ def class_colour(class_id: int) -> str:
 
 
 def draw_boxes(
-    image: Image.Image,
+    canvas: Canvas,
     xyxy: Floats,
     class_id: Ints,
     names: list[str],
     confidence: Floats | None = None,
-) -> Image.Image:
-    """Draw boxes and labels on the image itself. Lines and letters grow with the picture.
+) -> None:
+    """Draw boxes and their labels. Lines and letters grow with the picture.
 
     The last boxes have the first claim on room for a label. In a crowd a label loses its score,
     and then is left out, unless it is the first of its colour.
     """
-    line, letters = pen_sizes(image)
-    pen = ImageDraw.Draw(image)
+    line, letters = pen_sizes(canvas.size)
     for box, index in zip(xyxy.tolist(), class_id.tolist(), strict=True):
-        pen.rectangle(box, outline=class_colour(index), width=line)
-    placer, named = LabelPlacer(xyxy, image.size, line), set()
+        canvas.rectangle(box, class_colour(index), line)
+    placer, named = LabelPlacer(xyxy, canvas.size, line), set()
     for row in reversed(range(len(names))):
         colour = class_colour(int(class_id[row]))
         for score in ("",) if confidence is None else (f" {confidence[row]:.2f}", ""):
             tag = tag_image(names[row], score, colour, letters)
             if corner := placer.place(row, tag.size, insist=colour not in named):
-                image.paste(tag, corner)
+                canvas.paste(tag, corner)
                 named.add(colour)
                 break
-    return image
 
 
-def pen_sizes(image: Image.Image) -> tuple[int, int]:
-    """Return the width of lines and the height of letters for this image, in pixels."""
-    scale = (image.width * image.height) ** 0.5
+def pen_sizes(size: Size) -> tuple[int, int]:
+    """Return the width of lines and the height of letters for a picture of this size."""
+    scale = (size[0] * size[1]) ** 0.5
     return max(round(scale / 280), 1), max(round(scale / 42), 10)
 
 

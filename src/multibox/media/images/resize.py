@@ -3,6 +3,8 @@
 import mmap
 import os
 import threading
+from collections import defaultdict
+from typing import Any
 
 import numpy as np
 from av import VideoFrame
@@ -22,7 +24,8 @@ _SCALER_READS_PAST = 256
 
 class _PerThread(threading.local):
     def __init__(self) -> None:
-        self.scaler = VideoReformatter()
+        # A scaler that is asked for another job than its last one has to be set up again.
+        self.scalers: dict[tuple[str, str], VideoReformatter] = defaultdict(VideoReformatter)
         # Worker threads already run beside others, so splitting their work would only cost.
         is_main = threading.current_thread() is threading.main_thread()
         self.threads = min(cores(), 2) if is_main else 1
@@ -31,14 +34,14 @@ class _PerThread(threading.local):
 _local = _PerThread()
 
 
-def _abandon_scaler() -> None:
-    """Replace the scaler in a forked child, which would wait for its threads for ever."""
-    never_free(_local.scaler)
-    _local.scaler, _local.threads = VideoReformatter(), 1
+def _abandon_scalers() -> None:
+    """Replace the scalers in a forked child, which would wait for their threads for ever."""
+    never_free(_local.scalers)
+    _local.scalers, _local.threads = defaultdict(VideoReformatter), 1
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_abandon_scaler)
+    os.register_at_fork(after_in_child=_abandon_scalers)
 
 
 def as_frame(pixels: Pixels) -> VideoFrame:
@@ -66,9 +69,20 @@ def resize(pixels: Pixels, size: Size, antialias: bool = True) -> Pixels:
         return np.asarray(image)
     if max(width, height) > _MAX_SCALER_SIDE:
         return np.asarray(Image.fromarray(pixels).resize(size, Image.Resampling.BILINEAR))
-    frame = as_frame(pixels)
+    return resize_frame(as_frame(pixels), size)
+
+
+def resize_frame(frame: VideoFrame, size: Size) -> Pixels:
+    """Resize a frame of any format bilinearly, to RGB."""
     # A planar result is faster to make than a packed one, even with the packing counted.
-    planar = _local.scaler.reformat(
-        frame, *size, "gbrp", interpolation="BILINEAR", threads=_local.threads
+    return np.asarray(convert(frame, size, "gbrp", _local.threads).to_ndarray(), np.uint8)
+
+
+def convert(
+    frame: VideoFrame, size: Size, format: str, threads: int = 1, **colours: Any
+) -> VideoFrame:
+    """Run this thread's scaler. `colours` are further arguments of PyAV's `reformat`."""
+    scaler = _local.scalers[frame.format.name, format]
+    return scaler.reformat(
+        frame, *size, format, interpolation="BILINEAR", threads=threads, **colours
     )
-    return np.asarray(planar.to_ndarray(), np.uint8)

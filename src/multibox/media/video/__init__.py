@@ -12,7 +12,6 @@ from typing import Self
 
 import av
 import numpy as np
-from av.video.reformatter import VideoReformatter
 
 from multibox.core.boxes import Pixels
 from multibox.core.errors import MultiboxError, first_line
@@ -21,7 +20,7 @@ from multibox.media.images import read_pages
 from multibox.media.urls import is_url
 from multibox.media.video.input import CAMERA, VideoInput
 from multibox.media.video.live import LiveFeed
-from multibox.media.video.pixels import deinterlaced, shown_pixels
+from multibox.media.video.pixels import FramePicture, deinterlaced
 
 VIDEO_SUFFIXES = frozenset(
     ".mp4 .m4v .mov .mkv .webm .avi .mpg .mpeg .ts .mts .m2ts .wmv .flv .3gp .ogv "
@@ -68,7 +67,7 @@ class Frame:
     just before it in which the source was not seen, because it stalled or dropped.
     """
 
-    pixels: Pixels
+    picture: FramePicture
     number: int
     pts: int
     duration: int
@@ -77,6 +76,11 @@ class Frame:
     whole: bool = False
     clock: float | None = None
     gap: float = 0.0
+
+    @property
+    def pixels(self) -> Pixels:
+        """The picture in RGB."""
+        return self.picture.pixels
 
 
 def page_frames(source: Path | bytes, name: str) -> Iterator[Frame]:
@@ -89,7 +93,7 @@ def page_frames(source: Path | bytes, name: str) -> Iterator[Frame]:
             duration = milliseconds or 1000
             rate = Fraction(1000, duration)
             info = VideoInfo(None, Fraction(1, 1000), rate, None, False, pages=not milliseconds)
-            waiting = Frame(np.asarray(image), number, pts, duration, info)
+            waiting = Frame(FramePicture(np.asarray(image)), number, pts, duration, info)
             pts += duration
     except MultiboxError:
         if waiting:
@@ -122,7 +126,6 @@ class VideoReader:
             stream.frames or None,
             live,
         )
-        self._converter = VideoReformatter()
         self._feed: LiveFeed | None = None
         self._has_frames = False
 
@@ -160,7 +163,7 @@ class VideoReader:
             return None
         base = self.info.time_base
         return Frame(
-            self._pixels(new.frame, new.input),
+            self._picture(new.frame, new.input),
             new.number,
             round(new.seconds / base),
             round((new.step or 1 / self.info.rate) / base),
@@ -188,18 +191,18 @@ class VideoReader:
             pts, last = frame.pts or 0, following is None
             previous = pts if previous is None or pts > previous else previous + usual
             whole = last and not (source.failure or source.damaged or source.hung_up)
-            pixels = self._pixels(frame, source)
-            yield Frame(pixels, number, previous, frame.duration or usual, self.info, last, whole)
+            picture = self._picture(frame, source)
+            yield Frame(picture, number, previous, frame.duration or usual, self.info, last, whole)
         if source.failure:
             raise MultiboxError(f"{self._label}: {source.failure}")
         self._require_frames()
         if source.hung_up:
             log.warning("%s: the server stated no length, so its end may be missing", self._label)
 
-    def _pixels(self, frame: av.VideoFrame, source: VideoInput) -> Pixels:
+    def _picture(self, frame: av.VideoFrame, source: VideoInput) -> FramePicture:
         self._has_frames = True
         try:
-            return shown_pixels(frame, source.pixel_aspect, self._converter)
+            return FramePicture(frame, source.pixel_aspect)
         except (av.FFmpegError, MemoryError) as error:
             reason = first_line(error)
             raise MultiboxError(f"{self._label}: cannot convert its frames ({reason})") from None

@@ -10,18 +10,17 @@ from uuid import uuid4
 
 import av
 import numpy as np
-from av.video.reformatter import ColorRange, Colorspace, VideoReformatter
+from av.video.reformatter import ColorRange
 
-from multibox.core.boxes import Pixels
 from multibox.core.errors import MultiboxError, first_line
 from multibox.core.progress import log
 from multibox.core.threads import cores
-from multibox.media.images.resize import as_frame
+from multibox.media.drawing.canvas import Canvas
 from multibox.media.video import Frame
 from multibox.media.video.input import VideoInput
+from multibox.media.video.pixels import to_yuv
 from multibox.media.video.sound import Sound
 
-_BT709 = 1
 _X264 = {"preset": "ultrafast", "x264-params": "cabac=1:deblock=0,0", "crf": "23", "bf": "0"}
 """The fastest preset, with the two cheap tools that win back most of its file size. Without
 B-frames, packets leave in the order of their frames, whatever the frame rate."""
@@ -44,9 +43,8 @@ class VideoWriter:
     """
 
     def __init__(self, path: Path, first: Frame) -> None:
-        info, (height, width) = first.video, first.pixels.shape[:2]
+        info, (width, height) = first.video, first.picture.size
         self._path, self._info, self._origin = path, info, first.pts
-        self._converter = VideoReformatter()
         self._durations: dict[int | None, int] = {}
         self._sound: Sound | None = None
         self._sound_source = ExitStack()
@@ -58,29 +56,21 @@ class VideoWriter:
             codec = self._stream.codec_context
             codec.thread_count = max(cores() // 2, 1)
             codec.width, codec.height = width + width % 2, height + height % 2
-            codec.pix_fmt, codec.colorspace, codec.color_range = "yuv420p", _BT709, ColorRange.MPEG
+            codec.pix_fmt, codec.color_range = "yuv420p", ColorRange.MPEG
+            codec.colorspace = first.picture.matrix
             codec.time_base = self._stream.time_base = info.time_base
             if info.file:
                 self._open_sound(info.file)
             self._out.start_encoding()
 
-    def write(self, pixels: Pixels, source: Frame) -> None:
-        """The pixels take the place of the source's frame."""
+    def write(self, canvas: Canvas, source: Frame) -> None:
+        """The canvas, which is that of the source's picture, takes the place of its frame."""
         if not self._is_open:
             raise MultiboxError(f"{self._path}: cannot write to a video that is closed")
-        height, width = pixels.shape[:2]
-        if width % 2 or height % 2:
-            pixels = np.pad(pixels, ((0, height % 2), (0, width % 2), (0, 0)), "edge")
+        frame, codec = _as_frame(canvas), self._stream.codec_context
+        frame.colorspace, frame.color_range = source.picture.matrix, ColorRange.MPEG
         with self._writing():
-            frame = self._converter.reformat(
-                as_frame(pixels),
-                self._stream.codec_context.width,
-                self._stream.codec_context.height,
-                "yuv420p",
-                dst_colorspace=Colorspace.ITU709,
-                dst_color_range=ColorRange.MPEG,
-                threads=1,
-            )
+            frame = to_yuv(frame, (codec.width, codec.height), codec.colorspace)
             frame.pts, frame.time_base = source.pts - self._origin, self._info.time_base
             self._durations[frame.pts] = source.duration
             self._encode(frame)
@@ -170,6 +160,18 @@ class VideoWriter:
     def _failure(self, reason: str | None) -> MultiboxError:
         kept = "" if self._is_empty else " What was written plays."
         return MultiboxError(f"{self._path}: cannot write it ({reason}).{kept}")
+
+
+def _as_frame(canvas: Canvas) -> av.VideoFrame:
+    """H.264 needs even sides, so a last odd row or column is repeated."""
+    width, height = canvas.size
+    frame = av.VideoFrame(width + width % 2, height + height % 2, "yuv420p")
+    for plane, (image, *_) in zip(frame.planes, canvas.planes, strict=True):
+        rows = np.frombuffer(memoryview(plane), np.uint8).reshape(plane.height, plane.line_size)
+        rows[: image.height, : image.width] = np.asarray(image)
+        rows[:, plane.width - 1] = rows[:, image.width - 1]
+        rows[-1] = rows[image.height - 1]
+    return frame
 
 
 def _drop_torn_fragment(path: Path) -> None:
