@@ -15,6 +15,7 @@ export async function loadDetector(bytes) {
   const byClass = new Map(Object.entries(manifest.class_thresholds ?? {}));
   const thresholds = classes.map((name) => byClass.get(name) ?? (manifest.score_threshold ?? 0.4));
   const session = await ort.InferenceSession.create(bytes);
+  if (!session.outputNames.includes("counts")) throw new Error("Export it again without --detection-output.");
 
   async function detect(image, score) {
     const picture = pixelsOf(image);

@@ -118,6 +118,19 @@ def test_a_webp_is_turned_upright_and_labels_stay_in_the_picture(page):
     expect(page.locator("#status")).to_contain_text("holds at most")
 
 
+def test_labels_of_boxes_with_one_corner_do_not_cover_each_other(page):
+    shutil.copy(ASSETS / "lite.onnx", "model.onnx")
+    page.goto("/")
+    choose(page, SAMPLE_PHOTO)
+    corner = '<div class="box" style="inset: 90% 0 0 10%"><span>person 0.90</span></div>'
+    page.locator("#boxes").evaluate("(boxes, html) => { boxes.innerHTML = html; }", corner * 5)
+    page.evaluate("onresize()")
+    labels = [label.bounding_box() for label in page.locator(".box span").all()]
+    tops, canvas = sorted(label["y"] for label in labels), page.locator("canvas").bounding_box()
+    assert np.diff(tops).min() > labels[0]["height"] - 1
+    assert tops[-1] + labels[0]["height"] <= canvas["y"] + canvas["height"] + 1
+
+
 def test_the_size_and_the_thresholds_come_from_the_file(page):
     multibox.export(TINY_MODEL, "model.onnx", size=(112, 72), score={"red": 1, "blue": 0.05})
     page.goto("/")
