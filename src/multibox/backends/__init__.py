@@ -28,6 +28,7 @@ class Backend(NamedTuple):
         suffix: how the name of the format's file or folder ends.
         extra: the extra that installs all that the exporter needs.
         has_int8: whether the exporter takes calibration pictures.
+        has_labels: whether its clients expect a labels file beside the export.
     """
 
     runtime: str
@@ -35,6 +36,7 @@ class Backend(NamedTuple):
     suffix: str = ""
     extra: str = "train"
     has_int8: bool = False
+    has_labels: bool = False
 
     def import_runtime(self) -> ModuleType:
         """Import the module that loads and describes models."""
@@ -51,6 +53,14 @@ BACKENDS = {
     "onnx": Backend("onnx.runtime", "onnx.export:to_onnx", ".onnx", has_int8=True),
     "torch": Backend("torch"),
     "ncnn": Backend("ncnn.runtime", "ncnn.export:to_ncnn", ".ncnn", "ncnn"),
+    "litert": Backend(
+        "litert.runtime",
+        "litert.export:to_litert",
+        ".tflite",
+        "litert",
+        has_int8=True,
+        has_labels=True,
+    ),
 }
 """By the name that `--runtime` takes, and that `--format` takes if it has an exporter."""
 

@@ -1,12 +1,15 @@
 """What every runtime and every exporter takes and gives."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+import numpy as np
 
 from multibox.core.boxes import Floats, Pixels
 from multibox.core.errors import MultiboxError
 from multibox.core.manifest import Manifest
-from multibox.core.spec import Size
+from multibox.core.nms import kept_by_nms
+from multibox.core.spec import NMSSpec, Size
 from multibox.detections import Array, PaddedDetections
 
 if TYPE_CHECKING:
@@ -14,6 +17,8 @@ if TYPE_CHECKING:
 
 Content = bytes | dict[str, bytes]
 """An export: one file, or the files of a folder by name."""
+DEFAULT_MIN_SCORE = 0.01
+"""Where NMS begins in every file, however far calibration has moved the least score of `eval`."""
 
 
 class Runtime(Protocol):
@@ -59,6 +64,33 @@ def runtime_for(runtime: Runtime, size: Size) -> Runtime:
             "Export it again at the size that you want."
         )
     return runtime.for_size(size)
+
+
+def with_numpy_nms(
+    boxes: Floats, scores: Floats, nms: NMSSpec, min_score: float
+) -> PaddedDetections[Array]:
+    """What `Runtime.run` gives, from what `Runtime.dense` gives."""
+    rows = len(boxes), nms.max_detections
+    found = PaddedDetections[Array](
+        np.zeros((*rows, 4), np.float32),
+        np.zeros(rows, np.float32),
+        np.zeros(rows, np.int64),
+        np.zeros(len(boxes), np.int64),
+    )
+    for picture, (corners, table) in enumerate(zip(boxes, scores, strict=True)):
+        box, class_id = kept_by_nms(
+            corners, table, nms.iou, min_score, nms.max_detections, nms.candidates_per_class
+        )
+        found.counts[picture] = count = len(box)
+        found.boxes[picture, :count] = corners[box]
+        found.scores[picture, :count] = table[box, class_id]
+        found.class_ids[picture, :count] = class_id
+    return found
+
+
+def labels_text(names: Sequence[str]) -> bytes:
+    """A labels file, with one name a line."""
+    return "".join(" ".join(name.splitlines()) + "\n" for name in names).encode()
 
 
 class Exporter(Protocol):

@@ -116,6 +116,9 @@ def export(
     ] = None,
     size: InputSize = None,
     raw: Annotated[bool, Option("--raw", help="Static and without NMS: OpenCV, TensorRT.")] = False,
+    detection_output: Annotated[
+        bool, Option("--detection-output", help="Static, with one output of rows: OpenVINO.")
+    ] = False,
     int8: Annotated[bool, Option("--int8", help="Quantise, and print the cost and gain.")] = False,
     half: Annotated[bool, Option("--half", help="Store filters in half the space.")] = False,
     data: Annotated[Path | None, Option(help="For --int8. A run knows its own.")] = None,
@@ -131,6 +134,7 @@ def export(
     Examples:
       multibox export runs/cells --out cells.onnx
       multibox export lite --size 640 --score 0.5,person=0.3
+      multibox export runs/cells --format litert --int8
       multibox export runs/cells --format ncnn --half
       multibox export lite --int8 --data cells
     """
@@ -142,9 +146,11 @@ def export(
     dataset = multibox.load_dataset(data, images, format=label_format) if data else None
     exported = multibox.export(
         model, out, format=format, size=parse_size(size),
-        raw=raw, half=half, int8=int8, data=dataset, score=score,
+        raw=raw, detection_output=detection_output, half=half, int8=int8, data=dataset, score=score,
     )  # fmt: skip
     print(f"Wrote {exported.path} ({exported.total_bytes / 1e6:.1f} MB)")
+    if exported.labels:
+        print(f"Wrote {exported.labels}")
     if trial := exported.int8:
         before, after = trial.float_voc07_map, trial.int8_voc07_map
         print(

@@ -60,7 +60,7 @@ class Detector:
         tile: also look at overlapping tiles, to find small objects in large pictures. A number
             sets their side in pixels.
         device: `cpu`, `cuda` and so on. The default is a GPU if there is one.
-        runtime: insist on `onnx`, `torch` or `ncnn`.
+        runtime: insist on `onnx`, `torch`, `litert` or `ncnn`.
         threads: how many CPU threads run the network, and how many decode pictures. The default
             follows the cores, the container's CPU quota and `OMP_NUM_THREADS`.
 

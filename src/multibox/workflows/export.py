@@ -1,7 +1,7 @@
 """`export`: a model in a format that runs without torch."""
 
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,7 +9,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from multibox.backends import BACKENDS, export_formats, format_of, open_runtime
-from multibox.backends.base import Content
+from multibox.backends.base import Content, labels_text
 from multibox.core.boxes import Pixels
 from multibox.core.errors import TRAIN_MODULES, MultiboxError, needs_extra
 from multibox.core.files import StrPath, free_path, safe_name, write_atomically
@@ -47,11 +47,12 @@ class Int8Trial:
 
 @dataclass(frozen=True)
 class Exported:
-    """The file or folder that was written, and the bytes that it takes."""
+    """The file or folder that was written, the bytes that it takes, and any labels file."""
 
     path: Path
     int8: Int8Trial | None = None
     total_bytes: int = 0
+    labels: Path | None = None
 
 
 def export(
@@ -61,6 +62,7 @@ def export(
     format: str | None = None,
     size: int | Size | None = None,
     raw: bool = False,
+    detection_output: bool = False,
     half: bool = False,
     int8: bool = False,
     data: Dataset | StrPath | None = None,
@@ -71,9 +73,10 @@ def export(
     Args:
         model: a name, a run folder or a model file.
         out: a name with the format's suffix. The default is a new one in the current folder.
-        format: such as `onnx` or `ncnn`. The default is that of `out`, or else `onnx`.
+        format: `onnx`, `litert` or `ncnn`. The default is that of `out`, or else `onnx`.
         size: the input's side, or its width and height. The default is the model's own.
         raw: a static float graph without NMS, for OpenCV and TensorRT. ncnn's is always so.
+        detection_output: a static ONNX graph with one `[1, 1, K, 7]` output, for OpenVINO.
         half: store the filters as float16. The file halves, and still computes in float32.
         int8: quantise, and measure what that costs and gains. Not every format has it.
         data: pictures to calibrate and to score int8 on. A run folder knows its own.
@@ -85,11 +88,14 @@ def export(
         raise MultiboxError(f"--int8 does not go with {format}. For a smaller file, use --half.")
     if int8 and (raw or half):
         raise MultiboxError("--int8 goes with neither --raw nor --half")
+    if detection_output and (format != "onnx" or raw or int8):
+        raise MultiboxError("--detection-output is a form of ONNX, without --raw or --int8")
     source = Path(model).resolve()
     stem = source.parent.name if source.stem in {"best", "last"} else source.stem
-    name = safe_name(stem) + ("-raw" if raw else "-int8" if int8 else "")
+    form = "-raw" if raw else "-detection-output" if detection_output else "-int8" if int8 else ""
+    name = safe_name(stem) + form
     path = Path(out) if out else free_path(Path(name + backend.suffix))
-    with needs_extra(backend.extra, "Export", TRAIN_MODULES):
+    with needs_extra(backend.extra, "Export", TRAIN_MODULES | {"ai_edge_litert"}):
         from multibox.model.files import load_model
 
         exporter = backend.import_exporter()
@@ -101,14 +107,25 @@ def export(
             loaded = loaded.at_size(size)
         if score is not None:
             loaded = loaded._replace(manifest=_with_thresholds(loaded.manifest, score, raw))
-        content = exporter(loaded, raw=raw, half=half, calibration=None)
+        content: Content
+        if detection_output:
+            from multibox.backends.onnx.export import to_detection_output
+
+            content = to_detection_output(loaded, half=half)
+        else:
+            content = exporter(loaded, raw=raw, half=half, calibration=None)
         if dataset is not None:
             training, validation = _int8_samples(dataset, Path(model))
             pictures = (_pixels(sample, loaded.manifest.spec) for sample in _readable(training))
             exact, content = content, exporter(loaded, raw=False, half=False, calibration=pictures)
             detectors = [_detector(each, path.suffix) for each in (exact, content)]
             trial = _compare(detectors, list(_readable(validation)), dataset.classes)
-    return Exported(path, trial, _write(path, content))
+    total_bytes, names = _write(path, content), loaded.manifest.spec.classes
+    if detection_output:
+        return Exported(path, trial, total_bytes, _write_labels(path, ("background", *names)))
+    return Exported(
+        path, trial, total_bytes, _write_labels(path, names) if backend.has_labels else None
+    )
 
 
 def _chosen_format(format: str | None, out: StrPath | None) -> str:
@@ -134,6 +151,16 @@ def _write(path: Path, content: Content) -> int:
     for file, data in files.items():
         write_atomically(file, data)
     return sum(map(len, files.values()))
+
+
+def _write_labels(export: Path, names: Sequence[str]) -> Path:
+    """Frigate takes a first line such as `7 up` for an index and a name, so then all get one."""
+    number, space, _ = names[0].partition(" ")
+    if space and number.isdigit():
+        names = [f"{index} {name}" for index, name in enumerate(names)]
+    path = export.with_name(f"{export.name}.txt")
+    write_atomically(path, labels_text(names))
+    return path
 
 
 def _with_thresholds(manifest: Manifest, score: Score, raw: bool) -> Manifest:

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from multibox.backends.base import labels_text
 from multibox.backends.ncnn.runtime import CLASSES, MANIFEST, PARAM, WEIGHTS, NcnnNetwork
 from multibox.backends.verify import check_network, probe
 from multibox.core.boxes import Pixels
@@ -73,7 +74,7 @@ def to_ncnn(
         ) from error
     check_network(model.network, pixels, dense, half)
     return files | {
-        CLASSES: "".join(" ".join(name.splitlines()) + "\n" for name in spec.classes).encode(),
+        CLASSES: labels_text(spec.classes),
         MANIFEST: msgspec.json.format(msgspec.json.encode(manifest)) + b"\n",
     }
 

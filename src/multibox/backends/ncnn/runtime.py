@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from multibox.backends.base import ModelError
+from multibox.backends.base import ModelError, with_numpy_nms
 from multibox.core.boxes import Floats, Pixels
 from multibox.core.errors import MultiboxError, needs_extra
 from multibox.core.files import StrPath
 from multibox.core.manifest import METADATA_KEY, Manifest, from_metadata
 from multibox.core.memory import never_free
-from multibox.core.nms import kept_by_nms
 from multibox.core.threads import cores
 from multibox.detections import Array, PaddedDetections
 
@@ -118,23 +117,7 @@ class NcnnRuntime:
 
     def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
         """Detect in RGB `[batch, height, width, 3]` at the model's input size."""
-        nms = self.manifest.spec.nms
-        rows = len(pixels), nms.max_detections
-        found = PaddedDetections[Array](
-            np.zeros((*rows, 4), np.float32),
-            np.zeros(rows, np.float32),
-            np.zeros(rows, np.int64),
-            np.zeros(len(pixels), np.int64),
-        )
-        for picture, (boxes, scores) in enumerate(map(self._dense, pixels)):
-            box, class_id = kept_by_nms(
-                boxes, scores, nms.iou, min_score, nms.max_detections, nms.candidates_per_class
-            )
-            found.counts[picture] = count = len(box)
-            found.boxes[picture, :count] = boxes[box]
-            found.scores[picture, :count] = scores[box, class_id]
-            found.class_ids[picture, :count] = class_id
-        return found
+        return with_numpy_nms(*self.dense(pixels), self.manifest.spec.nms, min_score)
 
     def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
         """The corners and scores of every default box."""

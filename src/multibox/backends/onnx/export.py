@@ -1,6 +1,6 @@
 """A model as an ONNX file: the network, perhaps in fewer bits, then NMS and the manifest."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +8,8 @@ import onnx
 from msgspec.structs import replace
 from onnx import helper, numpy_helper
 
+from multibox.backends.base import DEFAULT_MIN_SCORE
+from multibox.backends.onnx.detection_output import read_detection_output, with_detection_output
 from multibox.backends.onnx.graph import dense_graph
 from multibox.backends.onnx.int8 import int8_graph
 from multibox.backends.onnx.int8.products import with_int8_products
@@ -59,11 +61,35 @@ def to_onnx(
     session = open_session(content, label)
 
     def detect(min_score: float) -> PaddedDetections[Array]:
-        least = np.array([min_score], np.float32)
-        return PaddedDetections(*session.run(None, inputs | {"min_score": least}))
+        threshold = np.array([min_score], np.float32)
+        return PaddedDetections(*session.run(None, inputs | {"min_score": threshold}))
 
     check_nms(dense, detect, spec.nms)
     return content
+
+
+def to_detection_output(model: Model, *, half: bool = False) -> bytes:
+    """The model as `with_detection_output` gives it, once that has been checked."""
+    manifest, spec = model.manifest, model.manifest.spec
+    graph, pixels = dense_graph(model.network, raw=False), probe(spec.size)
+    if half:
+        store_as_half(graph)
+
+    def run(each: onnx.ModelProto) -> list[Array]:
+        session = open_session(each.SerializeToString(), Path(spec.name))
+        return list(session.run(None, {"images": pixels}))
+
+    def finished(thresholds: Sequence[float]) -> onnx.ModelProto:
+        return with_detection_output(graph, spec, manifest.default_boxes, thresholds)
+
+    def detect(min_score: float) -> PaddedDetections[Array]:
+        return read_detection_output(*run(finished([min_score])))
+
+    dense = run(graph)
+    check_network(model.network, pixels, dense, half)
+    check_nms(dense, detect, replace(spec.nms, candidates_per_class=None))
+    by_class = Thresholds.stored_in(manifest).of(spec.classes)
+    return _serialise(finished(by_class if manifest.thresholded else [DEFAULT_MIN_SCORE]), manifest)
 
 
 def _graph_for_any_size(network: SSD, half: bool) -> onnx.ModelProto | None:

@@ -15,11 +15,10 @@ import numpy as np
 import onnx
 from onnx import compose, numpy_helper, parser
 
+from multibox.backends.base import DEFAULT_MIN_SCORE
 from multibox.backends.onnx.session import DENSE_OUTPUTS
 from multibox.core.spec import ModelSpec
 
-DEFAULT_MIN_SCORE = 0.01
-"""The same in every file, however far calibration has moved the score that `eval` goes down to."""
 TRIAL_BOXES_PER_DETECTION = 3
 TRIAL_CLASSES = 10
 """With fewer classes, a trial costs more than it saves."""
@@ -36,18 +35,18 @@ def with_nms(
     either one value or one for each class. `boxes` is their number at the model's own size.
     """
     [opset] = (each.version for each in dense.opset_import if not each.domain)
-    nms, most = spec.nms, spec.nms.max_detections
+    nms, max_rows = spec.nms, spec.nms.max_detections
     tail = parser.parse_model(f"""
         <ir_version: {dense.ir_version}, opset_import: ["" : {opset}]>
         nms (float[batch, default_boxes, 4] in_boxes,
              float[batch, default_boxes, {len(spec.classes)}] in_scores,
              optional(float[{"thresholds" if by_class else 1}]) min_score)
-         => (float[batch, {most}, 4] boxes, float[batch, {most}] scores,
-             int64[batch, {most}] class_ids, int64[batch] counts)
-        <int64[1] most = {{{most}}}, float[1] iou = {{{nms.iou}}}, float nought = {{0}},
+         => (float[batch, {max_rows}, 4] boxes, float[batch, {max_rows}] scores,
+             int64[batch, {max_rows}] class_ids, int64[batch] counts)
+        <int64[1] max_rows = {{{max_rows}}}, float[1] iou = {{{nms.iou}}}, float nought = {{0}},
          int64 zero = {{0}}, int64 one = {{1}}, int64[1] axis0 = {{0}}, int64[1] axis1 = {{1}},
          int64[1] axis2 = {{2}}, int64[2] image_and_box = {{0, 2}},
-         int64[4] more_rows = {{0, 0, {most}, 0}}, int64[2] more = {{0, {most}}}>
+         int64[4] more_rows = {{0, 0, {max_rows}, 0}}, int64[2] more = {{0, {max_rows}}}>
         {{
             in_shape = Shape(in_boxes)
             batch_size = Gather(in_shape, zero)
@@ -55,7 +54,7 @@ def with_nms(
             numbers = Range(zero, batch_size, one)
             pictures = Unsqueeze(numbers, axis1)
             is_given = OptionalHasElement(min_score)
-            least = If(is_given) <
+            min_scores = If(is_given) <
                 then_branch = given () => (float[n] theirs) {{
                     theirs = OptionalGetElement(min_score)
                 }},
@@ -103,11 +102,11 @@ def with_nms(
 def _class_thresholds(by_class: bool) -> str:
     """Operators that give `class_scores`, with 0 for those that fail, and `lowest`, `[1]`."""
     if not by_class:
-        return "class_scores = Identity(in_scores) lowest = Identity(least)"
+        return "class_scores = Identity(in_scores) lowest = Identity(min_scores)"
     return """
-        is_high = Greater(in_scores, least)
+        is_high = Greater(in_scores, min_scores)
         class_scores = Where(is_high, in_scores, nought)
-        lowest = ReduceMin<keepdims = 1>(least)"""
+        lowest = ReduceMin<keepdims = 1>(min_scores)"""
 
 
 def _threshold(spec: ModelSpec, boxes: int) -> str:
@@ -158,11 +157,11 @@ def _best_rows(prefix: str, boxes: str, candidates: str, threshold: str) -> str:
     There is a row of picture, class and box for each kept box, and then rows that score 0.
     """
     return f"""
-        $kept = NonMaxSuppression({boxes}, {candidates}, most, iou, {threshold})
+        $kept = NonMaxSuppression({boxes}, {candidates}, max_rows, iou, {threshold})
         $rows = Pad($kept, more_rows)
         $kept_scores = GatherND({candidates}, $kept)
         $row_scores = Pad($kept_scores, more)
         $row_pictures = Gather<axis = 1>($rows, zero)
         $own = Equal(pictures, $row_pictures)
         $table = Where($own, $row_scores, nought)
-        $scores, $order = TopK($table, most)""".replace("$", prefix)
+        $scores, $order = TopK($table, max_rows)""".replace("$", prefix)

@@ -11,6 +11,7 @@ import numpy as np
 from multibox.backends.base import ModelError
 from multibox.backends.onnx.session import (
     DENSE_OUTPUTS,
+    DETECTION_OUTPUT,
     FREE_AXES,
     default_threads,
     inspect_graph,
@@ -82,6 +83,10 @@ class OnnxRuntime:
         self.name = "ONNX Runtime on cpu in int8" if self.manifest.int8 else "ONNX Runtime on cpu"
         if self.manifest.raw:
             raise MultiboxError(f"{path}: a raw graph has no NMS. Export it again without --raw.")
+        if [each.name for each in session.get_outputs()] == [DETECTION_OUTPUT]:
+            raise MultiboxError(
+                f"{path}: this form is for OpenVINO. Export it again without --detection-output."
+            )
         width, height = self.manifest.spec.size
         inputs = [(each.name, each.shape[1:]) for each in session.get_inputs()[:1]]
         self.takes_any_size = inputs == [("images", [*FREE_AXES[1:], 3])]

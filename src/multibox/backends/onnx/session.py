@@ -15,6 +15,8 @@ FREE_AXES = ("batch", "height", "width")
 """The names of the input's axes in a graph that takes any size."""
 DENSE_OUTPUTS = ("all_boxes", "all_scores")
 """The names, in every graph, of the corners and scores before NMS."""
+DETECTION_OUTPUT = "detection_out"
+"""The one output of a graph that was exported with `--detection-output`."""
 
 
 def default_threads() -> int:

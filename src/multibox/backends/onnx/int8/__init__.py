@@ -10,12 +10,11 @@ from collections.abc import Iterable
 
 import numpy as np
 import onnx
-import torch
 from onnx import NodeProto
 
 from multibox.backends.onnx.int8 import stem
 from multibox.backends.onnx.int8.calibration import SELECTING, Scale, calibrate, regained
-from multibox.backends.onnx.int8.gptq import round_to_grid
+from multibox.backends.onnx.int8.filters import input_gains, rounded_filters
 from multibox.backends.onnx.int8.graph_editor import GraphEditor, attribute, attributes
 from multibox.core.boxes import Pixels
 from multibox.detections import Array
@@ -24,8 +23,6 @@ WEIGHT_STEPS = 64
 """Seven-bit weights cannot overflow the 16-bit sums of pairs on processors that lack VNNI."""
 DEPTHWISE_STEPS = 127
 """Depthwise kernels form no such sums."""
-MAX_BIAS = 2**30
-"""A bias is a 32-bit integer, to which the products are still added."""
 
 
 def int8_graph(dense: onnx.ModelProto, pictures: Iterable[Pixels]) -> onnx.ModelProto:
@@ -88,7 +85,7 @@ class _Quantiser:
             self.graph.add("Shape", [_bytes(source)], node.output[0], **attributes(node))
         elif source in self.scales and node.op_type == "Conv":
             weights, bias = self.graph.filters(node)  # A head, which takes the gains out again.
-            weights = weights / _input_gains(node, weights, self.scales[source].gain)
+            weights = weights / input_gains(node, weights, self.scales[source].gain)
             self.graph.add("Conv", [source, weights, bias], node.output[0], **attributes(node))
         else:
             self.graph.keep(node)
@@ -99,7 +96,10 @@ class _Quantiser:
         if picture := stem.normalisation_before(graph, conv):
             # A pixel is `normalised * std + mean`: a byte with a step of 1 and a gain of `std`.
             source = Scale(np.array(1, np.float32), picture.zero, picture.std)
-        units, steps, bias = self._rounded(conv, source)
+        outputs, groups = len(graph.filters(conv)[0]), attribute(conv, "group", 1)
+        max_units = DEPTHWISE_STEPS if 1 < groups == outputs == len(source.gain) else WEIGHT_STEPS
+        gram = self.grams.get(conv.output[0])
+        units, steps, bias = rounded_filters(graph, conv, source, gram, max_units)
         x, settings = _bytes(conv.input[0]), attributes(conv)
         if picture:
             # The graph subtracts one zero point from all channels, and the bias makes up the rest.
@@ -115,33 +115,9 @@ class _Quantiser:
         if picture:
             stem.ungrouped(graph, conv, output, _bytes(result))
 
-    def _rounded(self, conv: NodeProto, source: Scale) -> tuple[Array, Array, Array]:
-        """The filters as whole numbers, the step of each, and the bias, for inputs with gains."""
-        weights, bias = self.graph.filters(conv)
-        gains, groups = _input_gains(conv, weights, source.gain), attribute(conv, "group", 1)
-        most = DEPTHWISE_STEPS if 1 < groups == len(weights) == len(source.gain) else WEIGHT_STEPS
-        filters = (weights / gains).reshape(groups, -1, weights[0].size)
-        if (gram := self.grams.get(conv.output[0])) is not None:
-            # The Gram matrix was measured on inputs without their gains.
-            each = gains.reshape(filters.shape)[:, :1]
-            scaled = torch.from_numpy(gram * each * each.transpose(0, 2, 1))
-            filters = round_to_grid(torch.from_numpy(filters), scaled, most).numpy()
-        rows = filters.reshape(len(weights), -1)
-        # A filter's largest weight takes the last step, unless its bias would then overflow.
-        steps = np.maximum(abs(rows).max(axis=1) / most, abs(bias) / source.step / MAX_BIAS)
-        steps = np.maximum(steps, 1e-20).astype(np.float32)
-        return (rows / steps[:, None]).round().astype(np.int8).reshape(weights.shape), steps, bias
-
     def _stored(self, name: str) -> list[str | Array]:
         return [_bytes(name), *self.scales[name][:2]]
 
 
 def _bytes(name: str) -> str:
     return f"{name}.bytes"
-
-
-def _input_gains(conv: NodeProto, weights: Array, gain: Array) -> Array:
-    """The gain of the channel that each weight reads."""
-    groups = attribute(conv, "group", 1)
-    by_filter = np.repeat(gain.reshape(groups, -1), len(weights) // groups, axis=0)
-    return np.broadcast_to(by_filter[:, :, None, None], weights.shape).astype(np.float32)

@@ -56,9 +56,11 @@ class Plan(NamedTuple):
     grams: dict[str, Array]
 
 
-def calibrate(graph: GraphEditor, pictures: Iterable[Pixels]) -> Plan:
-    """Run the float graph on the pictures."""
-    results = _byte_results(graph)
+def calibrate(
+    graph: GraphEditor, pictures: Iterable[Pixels], scopes: tuple[str, ...] = (FEATURES,)
+) -> Plan:
+    """Run the float graph on the pictures. `scopes` is how the names of the nodes begin."""
+    results = byte_results(graph, scopes)
     nodes = [graph.producer[name] for name in results]
     tensors = list(dict.fromkeys([*(node.input[0] for node in nodes), *results.values()]))
     convs = [
@@ -95,11 +97,13 @@ def regained(name: str, total: str) -> str:
     return f"{name}.for.{total}"
 
 
-def _byte_results(graph: GraphEditor) -> dict[str, str]:
+def byte_results(graph: GraphEditor, scopes: tuple[str, ...]) -> dict[str, str]:
+    """The `results` of a `Plan`, which need no pictures."""
     results: dict[str, str] = {}
     for node in graph.nodes:
         on_bytes = all(name in results.values() for name in _maps(node))
-        if FEATURES in node.name and (_is_conv(graph, node) or (on_bytes and _passes_gain(node))):
+        is_in_scope = any(scope in node.name for scope in scopes)
+        if is_in_scope and (_is_conv(graph, node) or (on_bytes and _passes_gain(node))):
             relu = node.op_type not in SELECTING and graph.only_reader(node.output[0], "Relu")
             results[node.output[0]] = (relu or node).output[0]
     return results

@@ -23,7 +23,9 @@ DAMPING = 0.01
 def round_to_grid(filters: Tensor, gram: Tensor, steps: int) -> Tensor:
     """`filters` is `[groups, outputs, inputs]`, and `gram` sums `x @ x.T` over groups' inputs."""
     damping = DAMPING * gram.diagonal(0, 1, 2).mean(dim=1)[:, None, None] + 1e-12
-    inverse = torch.linalg.inv(gram.double() + damping * torch.eye(gram.shape[-1]))
+    # A plain inverse would magnify the rounding that leaves `gram` not quite symmetric.
+    damped = gram.double() + damping * torch.eye(gram.shape[-1])
+    inverse = torch.cholesky_inverse(torch.linalg.cholesky(damped))
     shares = torch.linalg.cholesky(inverse, upper=True).float()
     step = filters.abs().amax(dim=-1, keepdim=True).clamp(min=1e-20) / steps
     exact = filters / step

@@ -1,0 +1,1 @@
+"""LiteRT (TensorFlow Lite) files: their export, and running them."""

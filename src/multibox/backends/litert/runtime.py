@@ -1,0 +1,158 @@
+"""Inference in LiteRT's interpreter, which needs no torch."""
+
+import io
+import os
+import threading
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from multibox.backends.base import DEFAULT_MIN_SCORE, ModelError, with_numpy_nms
+from multibox.core.boxes import Floats, Pixels
+from multibox.core.errors import MultiboxError, first_line, needs_extra
+from multibox.core.files import StrPath
+from multibox.core.manifest import METADATA_KEY, Manifest, from_metadata
+from multibox.core.memory import never_free
+from multibox.core.threads import cores
+from multibox.core.thresholds import Thresholds
+from multibox.detections import Array, PaddedDetections
+
+MAX_THREADS = 4
+LABELS, MANIFEST = "labels.txt", "multibox.json"
+"""The files in the zip that follows the flatbuffer."""
+OUTPUTS = ("location", "category", "score", "number of detections")
+"""In the post-process operator's order, and under the names by which MediaPipe finds them."""
+DENSE_TENSORS = ("offsets", "all_scores", "default_boxes")
+"""That operator's inputs. It runs last, so they can still be read afterwards."""
+
+
+def min_score_of(manifest: Manifest) -> float:
+    """The score from which the file's own NMS looks at boxes."""
+    lowest = min(Thresholds.stored_in(manifest).of(manifest.spec.classes))
+    return lowest if manifest.thresholded else min(lowest, DEFAULT_MIN_SCORE)
+
+
+def load(model: StrPath, device: str, threads: int | None) -> "LiteRTRuntime":
+    """Open the file that `export --format litert` wrote."""
+    if device != "cpu":
+        raise MultiboxError(
+            f"LiteRT files run on the CPU here. For {device}, name the run instead."
+        )
+    if not Path(model).is_file():
+        raise MultiboxError(
+            f"{model}: no such .tflite file. Make one with `multibox export MODEL --format litert`."
+        )
+    return LiteRTRuntime(Path(model).read_bytes(), Path(model), threads)
+
+
+def describe(path: Path) -> Manifest:
+    """What the file says of itself."""
+    return _read_manifest(path.read_bytes(), path)
+
+
+def _read_manifest(content: bytes, path: Path) -> Manifest:
+    try:
+        text = zipfile.ZipFile(io.BytesIO(content)).read(MANIFEST).decode()
+    except Exception as error:  # A damaged zip raises errors with no narrower base.
+        raise MultiboxError(
+            f"{path}: not a whole .tflite file from `multibox export`; "
+            "it has no description of itself"
+        ) from error
+    return from_metadata({METADATA_KEY: text}, Manifest, path)
+
+
+class LiteRTRuntime:
+    """Runs one picture at a time, at the one input size that the model was exported for.
+
+    It can be pickled, shared between threads, and used after a fork.
+    """
+
+    batch = 1
+
+    def __init__(self, content: bytes, path: Path, threads: int | None = None) -> None:
+        self._content, self._path = content, path
+        self._threads = threads or min(cores(), MAX_THREADS)
+        self.manifest = _read_manifest(content, path)
+        self.name = "LiteRT on cpu in int8" if self.manifest.int8 else "LiteRT on cpu"
+        self._min_score = np.float32(min_score_of(self.manifest))
+        self._open()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._content, self._path, self._threads)
+
+    def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
+        """Detect in RGB `[batch, height, width, 3]` at the model's input size.
+
+        Under the file's own threshold, its NMS is repeated here. As there, boxes are clipped to the
+        picture only afterwards.
+        """
+        if np.float32(min_score) < self._min_score:
+            found = with_numpy_nms(*self.unclipped(pixels), self.manifest.spec.nms, min_score)
+        else:
+            each = (self.outputs(picture) for picture in pixels)
+            found = PaddedDetections(*map(np.concatenate, zip(*each, strict=True)))
+        passed = found.scores > min_score
+        return PaddedDetections(
+            found.boxes.clip(0, 1) * passed[..., None],
+            found.scores * passed,
+            found.class_ids * passed,
+            passed.sum(axis=1),
+        )
+
+    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
+        """The corners and scores of every default box."""
+        boxes, scores = self.unclipped(pixels)
+        return boxes.clip(0, 1), scores
+
+    def outputs(self, picture: Pixels) -> PaddedDetections[Array]:
+        """What any client gets for one picture, as `xyxy`. Boxes may reach past its edges."""
+        boxes, ids, scores, count = self._invoke(picture, OUTPUTS)
+        return PaddedDetections(
+            boxes[..., [1, 0, 3, 2]], scores, ids.astype(int), count.astype(int)
+        )
+
+    def unclipped(self, pixels: Pixels) -> tuple[Floats, Floats]:
+        """As `dense`, with the boxes that the file's own NMS compares."""
+        each = (self._invoke(picture, DENSE_TENSORS) for picture in pixels)
+        offsets, scores, priors = (np.stack(each) for each in zip(*each, strict=True))
+        scaled = offsets[:, 0][..., [1, 0, 3, 2]] * np.float32(self.manifest.spec.priors.variances)
+        centre, size = priors[..., [1, 0]], priors[..., [3, 2]]
+        centre, half = centre + scaled[..., :2] * size, np.exp(scaled[..., 2:]) * size / 2
+        return np.concatenate([centre - half, centre + half], axis=2), scores[:, 0]
+
+    def _invoke(self, picture: Pixels, names: tuple[str, ...]) -> list[Array]:
+        if self._process != os.getpid():
+            never_free(self._interpreter)  # A forked child has it without its threads.
+            self._open()
+        with self._running:
+            try:
+                self._interpreter.set_tensor(self._tensors["image"], picture[None])
+                self._interpreter.invoke()
+            except (RuntimeError, ValueError) as error:
+                raise self._damaged(first_line(error)) from error
+            values = [self._interpreter.get_tensor(self._tensors[name]) for name in names]
+        if not all(np.isfinite(each).all() for each in values):
+            raise self._damaged("its results are not numbers")
+        return values
+
+    def _open(self) -> None:
+        with needs_extra("litert", "Running a .tflite file", {"ai_edge_litert"}, "ai-edge-litert"):
+            from ai_edge_litert.interpreter import Interpreter
+
+        try:
+            interpreter = Interpreter(model_content=self._content, num_threads=self._threads)
+            interpreter.allocate_tensors()
+            details = {each["name"]: each for each in interpreter.get_tensor_details()}
+        except (RuntimeError, ValueError) as error:
+            raise self._damaged(first_line(error)) from error
+        shapes = {name: each["shape"].tolist() for name, each in details.items()}
+        expected = [1, self.manifest.default_boxes, len(self.manifest.spec.classes)]
+        if {"image", *OUTPUTS, *DENSE_TENSORS} - set(shapes) or shapes["all_scores"] != expected:
+            raise self._damaged("its tensors are not those that it describes")
+        self._tensors = {name: each["index"] for name, each in details.items()}
+        self._interpreter, self._running, self._process = interpreter, threading.Lock(), os.getpid()
+
+    def _damaged(self, cause: str) -> ModelError:
+        return ModelError(f"{self._path}: damaged .tflite file ({cause}). Export the model again.")
