@@ -159,7 +159,7 @@ class _Writer:
 
     def _normalised(self, x: Tensor, spec: ModelSpec) -> Tensor:
         # The constants are as wide as the picture, since broadcasting three values is slow.
-        mean, std = (np.tile(np.float32(rgb), (x.shape[2], 1)) for rgb in (spec.mean, spec.std))
+        mean, std = np.tile(np.array([[spec.mean], [spec.std]], np.float32), (1, x.shape[2], 1))
         return self.graph.add("MUL", [self.graph.add("ADD", [x, self.zero - mean]), 1 / std])
 
     def _rows(self, head: Tensor, values: int) -> Tensor:

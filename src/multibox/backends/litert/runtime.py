@@ -117,7 +117,8 @@ class LiteRTRuntime:
         """As `dense`, with the boxes that the file's own NMS compares."""
         each = (self._invoke(picture, DENSE_TENSORS) for picture in pixels)
         offsets, scores, priors = (np.stack(each) for each in zip(*each, strict=True))
-        scaled = offsets[:, 0][..., [1, 0, 3, 2]] * np.float32(self.manifest.spec.priors.variances)
+        variances = np.array(self.manifest.spec.priors.variances, np.float32)
+        scaled = offsets[:, 0][..., [1, 0, 3, 2]] * variances
         centre, size = priors[..., [1, 0]], priors[..., [3, 2]]
         centre, half = centre + scaled[..., :2] * size, np.exp(scaled[..., 2:]) * size / 2
         return np.concatenate([centre - half, centre + half], axis=2), scores[:, 0]

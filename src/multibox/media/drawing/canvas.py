@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw
@@ -43,7 +43,7 @@ class Canvas:
     def of_yuv(cls, planes: Sequence[Image.Image], red: float, blue: float) -> Self:
         """Wrap YUV 4:2:0 in video range. `red` and `blue` are their shares of the luma."""
         luma = np.array([red, 1 - red - blue, blue])
-        rows = (
+        rows: tuple[Any, ...] = (
             (*(219 / 255 * luma), 16),
             (*(112 / 255 * (np.array([0, 0, 1]) - luma) / (1 - blue)), 128),
             (*(112 / 255 * (np.array([1, 0, 0]) - luma) / (1 - red)), 128),
