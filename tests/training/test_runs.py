@@ -143,6 +143,24 @@ def test_the_steps_get_their_share_when_preparing_took_all_the_time(tiny, monkey
     assert 125 <= float(last["seconds"]) < 135 and float(last["epoch"]) >= 5
 
 
+def test_slow_validations_leave_a_timed_run_most_of_its_time(tiny, monkeypatch, no_report):
+    now, validate = [0], loop.Loop._validate
+
+    def monotonic():
+        now[0] += 1
+        return now[0]
+
+    def slowly(self, row):
+        now[0] += 15
+        validate(self, row)
+
+    monkeypatch.setattr(loop, "time", type("Clock", (), {"monotonic": monotonic}))
+    monkeypatch.setattr(loop.Loop, "_validate", slowly)
+    monkeypatch.setattr("multibox.workflows.train.monotonic", monotonic)
+    rows = log_of(multibox.train(tiny, TINY_MODEL, seconds=200, **QUICK))
+    assert sum(bool(row["voc_map"]) for row in rows) == 3
+
+
 def test_a_callback_gets_the_rows_of_the_log(tiny, no_report):
     rows = []
     logged = log_of(multibox.train(tiny, TINY_MODEL, epochs=4, callback=rows.append, **QUICK))

@@ -30,6 +30,7 @@ WATCH_STEPS = 10
 BLOW_UP = 10
 """Healthy weights stay well within this multiple of their first length."""
 TRAINED_PER_VALIDATED = 6
+"""The least ratio between validations, in pictures and, in a timed run, also in seconds."""
 MAX_VALIDATIONS = 20
 VALIDATION_CACHE_SHARE = 0.1
 FINISH_SECONDS = 20
@@ -81,7 +82,7 @@ class Loop:
         self._inventory, self._kept = inventory, kept
         self._best: Validation | None = None
         self._losses: list[dict[str, Tensor]] = []
-        self._saved_at = self._step_seconds = self._save_seconds = 0.0
+        self._saved_at = self._step_seconds = self._save_seconds = self._validate_from = 0.0
         state.first_norm = state.first_norm or learner.weight_norm()
 
     @property
@@ -130,6 +131,9 @@ class Loop:
                 row = self._log(validate=due) if due or int(self.epoch) > epoch else None
                 if due or self._checkpoint_is_due():
                     self.save()
+                if due:
+                    spent = time.monotonic() - now
+                    self._validate_from = state.seconds + (1 + TRAINED_PER_VALIDATED) * spent
                 if row and callback:
                     callback({name: x for name, x in row.columns().items() if x is not None})
 
@@ -191,6 +195,10 @@ class Loop:
         return state.progress >= 1 or (
             trained >= max(TRAINED_PER_VALIDATED * len(self._validator.samples), half_an_epoch)
             and progress + 1 / MAX_VALIDATIONS <= state.progress <= 1 - 0.5 / MAX_VALIDATIONS
+            and (
+                state.recipe.seconds is None
+                or self.processes.broadcast(state.seconds >= self._validate_from)
+            )
         )
 
     def _stop_if_diverged(self) -> None:
