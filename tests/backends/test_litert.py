@@ -74,6 +74,23 @@ def test_it_is_fed_and_read_as_in_frigate(file):
     np.testing.assert_allclose(scores[rows], expected.confidence, atol=1e-3)
 
 
+def test_no_class_is_lost_on_any_number_of_threads():
+    """LiteRT's operator skips the class whose index is the number of threads."""
+    model = load_model("classic").at_size((96, 64))
+    nms = replace(model.manifest.spec.nms, max_detections=3000)
+    manifest = replace(model.manifest, spec=replace(model.manifest.spec, nms=nms))
+    content = exporting._Writer(model, False, None).file(manifest, 0)
+    for threads in (1, 2, 3, 4, 16):
+        interpreter = Interpreter(model_content=content, num_threads=threads)
+        interpreter.allocate_tensors()
+        interpreter.set_tensor(interpreter.get_input_details()[0]["index"], probe((96, 64)))
+        interpreter.invoke()
+        _, classes, _, count = (
+            interpreter.get_tensor(each["index"])[0] for each in interpreter.get_output_details()
+        )
+        assert set(classes[: int(count)]) == set(range(20)) and not classes[int(count) :].any()
+
+
 def test_more_objects_than_the_file_has_rows_are_all_reported(cli):
     model = load_model("classic").at_size((96, 64))
     spec = replace(model.manifest.spec, classes=("7 up", *model.manifest.spec.classes[1:]))

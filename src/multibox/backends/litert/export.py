@@ -12,6 +12,7 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
+from ai_edge_litert.schema_py_generated import ActivationFunctionType
 from msgspec.structs import replace
 
 from multibox.backends.base import labels_text
@@ -19,6 +20,7 @@ from multibox.backends.litert.graph import Graph, Tensor
 from multibox.backends.litert.metadata import metadata
 from multibox.backends.litert.network import Y_FIRST, UnsupportedLayerError, add_network
 from multibox.backends.litert.runtime import (
+    BLANK_CLASSES,
     DENSE_TENSORS,
     LABELS,
     MANIFEST,
@@ -39,6 +41,9 @@ from multibox.media.images.resize import resize
 from multibox.model.branches import shrink_blocks
 from multibox.model.files import Model
 from multibox.model.weights.surgery import branches_of
+
+OVER_ZERO = 1e-30
+"""The operator lets a score pass that equals its threshold, and the blank classes must not."""
 
 
 def to_litert(
@@ -112,8 +117,8 @@ class _Writer:
             logits = self._joined([self._rows(x, own.slots) for x in conf])
             reported = self._scores(logits, own, spec)
             later = len(spec.classes) - first_class - len(own.classes)
-            margins = [(0, 0), (0, 0), (first_class, later)]
-            scores.append(graph.pad(reported, margins) if spec.branches else reported)
+            margins = [(0, 0), (0, 0), (BLANK_CLASSES + first_class, later)]
+            scores.append(graph.pad(reported, margins))
             first_class += len(own.classes)
         priors = model.network.priors().numpy()[:, Y_FIRST]
         self.dense = [self._joined(offsets), self._joined(scores), graph.constant(priors)]
@@ -125,14 +130,19 @@ class _Writer:
         graph, spec = deepcopy(self.graph), manifest.spec
         rows, (x, y, w, h) = spec.nms.max_detections, spec.priors.variances
         shapes = (1, rows, 4), (1, rows), (1, rows), (1,)
-        outputs = [graph.tensor(s, name=name) for s, name in zip(shapes, OUTPUTS, strict=True)]
+        outputs = [graph.tensor(shape) for shape in shapes]
         graph.add_custom(
             "TFLite_Detection_PostProcess", self.dense, outputs,
-            num_classes=len(spec.classes), use_regular_nms=True, max_classes_per_detection=1,
-            max_detections=rows, detections_per_class=rows,
-            nms_score_threshold=float(min_score), nms_iou_threshold=float(spec.nms.iou),
+            num_classes=BLANK_CLASSES + len(spec.classes), use_regular_nms=True,
+            max_classes_per_detection=1, max_detections=rows, detections_per_class=rows,
+            nms_score_threshold=max(float(min_score), OVER_ZERO),
+            nms_iou_threshold=float(spec.nms.iou),
             y_scale=1 / y, x_scale=1 / x, h_scale=1 / h, w_scale=1 / w,
         )  # fmt: skip
+        shift, relu = np.array([-BLANK_CLASSES], np.float32), ActivationFunctionType.RELU
+        outputs[1] = graph.add("ADD", [outputs[1], shift], fusedActivationFunction=relu)
+        for tensor, name in zip(outputs, OUTPUTS, strict=True):
+            graph.rename(tensor, name)
         threshold = min(Thresholds.stored_in(manifest).of(spec.classes))
         described = metadata(manifest, self.zero, threshold)
         file = io.BytesIO(graph.serialise(self.image, outputs, described))

@@ -19,13 +19,16 @@ from multibox.core.threads import cores
 from multibox.core.thresholds import Thresholds
 from multibox.detections import Array, PaddedDetections
 
-MAX_THREADS = 4
+DEFAULT_THREADS = 4
 LABELS, MANIFEST = "labels.txt", "multibox.json"
 """The files in the zip that follows the flatbuffer."""
 OUTPUTS = ("location", "category", "score", "number of detections")
 """In the post-process operator's order, and under the names by which MediaPipe finds them."""
 DENSE_TENSORS = ("offsets", "all_scores", "default_boxes")
-"""That operator's inputs. It runs last, so they can still be read afterwards."""
+"""That operator's inputs."""
+BLANK_CLASSES = 17
+"""On N threads the operator skips the class with the index N, by a fault in LiteRT. So it is given
+this many classes that score 0 before the real ones, which is enough for 16 threads."""
 
 
 def min_score_of(manifest: Manifest) -> float:
@@ -73,7 +76,7 @@ class LiteRTRuntime:
 
     def __init__(self, content: bytes, path: Path, threads: int | None = None) -> None:
         self._content, self._path = content, path
-        self._threads = threads or min(cores(), MAX_THREADS)
+        self._threads = min(threads or min(cores(), DEFAULT_THREADS), BLANK_CLASSES - 1)
         self.manifest = _read_manifest(content, path)
         self.name = "LiteRT on cpu in int8" if self.manifest.int8 else "LiteRT on cpu"
         self._min_score = np.float32(min_score_of(self.manifest))
@@ -121,39 +124,57 @@ class LiteRTRuntime:
         scaled = offsets[:, 0][..., [1, 0, 3, 2]] * variances
         centre, size = priors[..., [1, 0]], priors[..., [3, 2]]
         centre, half = centre + scaled[..., :2] * size, np.exp(scaled[..., 2:]) * size / 2
-        return np.concatenate([centre - half, centre + half], axis=2), scores[:, 0]
+        corners = np.concatenate([centre - half, centre + half], axis=2)
+        return corners, scores[:, 0, :, BLANK_CLASSES:]
 
     def _invoke(self, picture: Pixels, names: tuple[str, ...]) -> list[Array]:
         if self._process != os.getpid():
-            never_free(self._interpreter)  # A forked child has it without its threads.
+            never_free(self._interpreters)  # A forked child has them without their threads.
             self._open()
         with self._running:
+            if names not in self._interpreters:
+                self._interpreters[names] = self._interpreter(self._with_outputs(names))
+            interpreter = self._interpreters[names]
             try:
-                self._interpreter.set_tensor(self._tensors["image"], picture[None])
-                self._interpreter.invoke()
+                interpreter.set_tensor(self._tensors["image"], picture[None])
+                interpreter.invoke()
             except (RuntimeError, ValueError) as error:
                 raise self._damaged(first_line(error)) from error
-            values = [self._interpreter.get_tensor(self._tensors[name]) for name in names]
+            values = [interpreter.get_tensor(self._tensors[name]) for name in names]
         if not all(np.isfinite(each).all() for each in values):
             raise self._damaged("its results are not numbers")
         return values
 
     def _open(self) -> None:
+        interpreter = self._interpreter(self._content)
+        details = {each["name"]: each for each in interpreter.get_tensor_details()}
+        shapes = {name: each["shape"].tolist() for name, each in details.items()}
+        expected = [1, self.manifest.default_boxes, BLANK_CLASSES + len(self.manifest.spec.classes)]
+        if {"image", *OUTPUTS, *DENSE_TENSORS} - set(shapes) or shapes["all_scores"] != expected:
+            raise self._damaged("its tensors are not those that it describes")
+        self._tensors = {name: each["index"] for name, each in details.items()}
+        self._interpreters: dict[tuple[str, ...], Any] = {OUTPUTS: interpreter}
+        self._running, self._process = threading.Lock(), os.getpid()
+
+    def _interpreter(self, content: bytes) -> Any:
         with needs_extra("litert", "Running a .tflite file", {"ai_edge_litert"}, "ai-edge-litert"):
             from ai_edge_litert.interpreter import Interpreter
 
         try:
-            interpreter = Interpreter(model_content=self._content, num_threads=self._threads)
+            interpreter = Interpreter(model_content=content, num_threads=self._threads)
             interpreter.allocate_tensors()
-            details = {each["name"]: each for each in interpreter.get_tensor_details()}
         except (RuntimeError, ValueError) as error:
             raise self._damaged(first_line(error)) from error
-        shapes = {name: each["shape"].tolist() for name, each in details.items()}
-        expected = [1, self.manifest.default_boxes, len(self.manifest.spec.classes)]
-        if {"image", *OUTPUTS, *DENSE_TENSORS} - set(shapes) or shapes["all_scores"] != expected:
-            raise self._damaged("its tensors are not those that it describes")
-        self._tensors = {name: each["index"] for name, each in details.items()}
-        self._interpreter, self._running, self._process = interpreter, threading.Lock(), os.getpid()
+        return interpreter
+
+    def _with_outputs(self, names: tuple[str, ...]) -> bytes:
+        """The file with these among its outputs. Any other tensor's memory may be used again."""
+        from ai_edge_litert.schema_py_generated import Model
+
+        content = bytearray(self._content)
+        outputs = Model.GetRootAs(content).Subgraphs(0).OutputsAsNumpy()
+        outputs[: len(names)] = [self._tensors[name] for name in names]
+        return bytes(content)
 
     def _damaged(self, cause: str) -> ModelError:
         return ModelError(f"{self._path}: damaged .tflite file ({cause}). Export the model again.")
