@@ -43,7 +43,8 @@ def explain(
         from multibox.report.explanation import write_explanation
         from multibox.report.walkthrough import busiest_branch, run_forward, run_training_step
 
-    loaded = busiest_branch(load_model(model or EXPLAINED_MODEL), np.asarray(picture.image))
+    whole = load_model(model or EXPLAINED_MODEL)
+    loaded = busiest_branch(whole, np.asarray(picture.image))
     spec, threshold = loaded.manifest.spec, loaded.manifest.default_score
     pixels = resize(np.asarray(picture.image), spec.size, spec.antialias)
     forward = run_forward(loaded.network, pixels)
@@ -56,9 +57,10 @@ def explain(
         sample = Sample.from_boxes(file, file.name, picture.size, xyxy, class_id)
     step = run_training_step(loaded, forward.predictions, sample)
     path = _page_path(Path(out or "runs/explain"), file)
+    name = spec.name if whole.manifest.spec.branches else str(model or EXPLAINED_MODEL)
     write_explanation(
         path, loaded, pixels, forward, sample, step,
-        name=str(model or EXPLAINED_MODEL), labelled=bool(labels), unknown=unknown,
+        name=name, labelled=bool(labels), unknown=unknown,
     )  # fmt: skip
     return path
 
