@@ -21,8 +21,9 @@ Row = dict[str, Any]
 class Worker:
     """Ray makes one for each CPU, so the model is loaded once there and runs on one thread."""
 
-    def __init__(self, model: str, options: dict[str, Any]) -> None:
+    def __init__(self, model: str, name: str, options: dict[str, Any]) -> None:
         self.detector = Detector(model, device="cpu", threads=1, **options)
+        self.detector.name = name  # As the user wrote it, for the lines of JSON.
 
     def __call__(self, row: Row) -> Iterator[Row]:
         """From a file to a row for each picture or frame, and one for each error."""
@@ -36,8 +37,8 @@ class Worker:
             yield {"json": json.dumps(str(error)), "failed": True}
 
 
-def detect(files: list[bytes], model: str, options: dict[str, Any]) -> Iterator[Row]:
-    """The rows of all the files, in order. Ray must be running."""
+def detect(files: list[bytes], *settings: Any) -> Iterator[Row]:
+    """The rows of all the files, in order. Ray must be running, and `settings` make a `Worker`."""
     import ray.data
 
     cpus = max(int(ray.cluster_resources().get("CPU", 0)), 1)
@@ -46,7 +47,7 @@ def detect(files: list[bytes], model: str, options: dict[str, Any]) -> Iterator[
     blocks = min(len(files), max(4 * cpus, len(files) // 200))
     names = ray.data.from_items([{"file": file} for file in files], override_num_blocks=blocks)
     workers = ray.data.ActorPoolStrategy(min_size=1, max_size=cpus)
-    rows = names.flat_map(Worker, fn_constructor_args=(model, options), compute=workers, num_cpus=1)
+    rows = names.flat_map(Worker, fn_constructor_args=settings, compute=workers, num_cpus=1)
     yield from rows.iter_rows()
 
 
@@ -83,11 +84,12 @@ def main() -> int:
     model = os.path.abspath(given.model) if is_path else given.model
     files = [os.fsencode(each.address) for each in find_sources([given.folder.absolute()])]
     options = {"score": given.score, "classes": given.classes, "runtime": given.runtime}
-    Worker(model, options)  # Ray would answer a wrong model or class by starting workers again.
+    settings = model, given.model, options
+    Worker(*settings)  # Ray would answer a wrong model or class by starting workers again.
 
     lines = failures = 0
     with connect(given.address, given.cpus), given.out.open("x") as out:
-        for row in detect(files, model, options):
+        for row in detect(files, *settings):
             if row["failed"]:
                 print(f"error: {json.loads(row['json'])}", file=sys.stderr)
                 failures += 1
