@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,10 @@ SHARED = Path(__file__).parents[2] / "shared" / "data"
 # Two test processes share the cores, so neither's idle threads may spin.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 os.environ["HF_HUB_OFFLINE"] = "1"
+# A shell starts background jobs with these ignored, which the commands under test would inherit.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 
 @pytest.fixture(autouse=True)

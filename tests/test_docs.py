@@ -41,7 +41,7 @@ def _files(_own_folder, monkeypatch):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_examples_run_and_links_lead_somewhere(page, cli, shapes_run):
     text, names = page.read_text(encoding="utf-8"), {}
-    if "multibox train cells" not in text:
+    if not re.search(r"^multibox train cells(?!.*--out)", text, re.MULTILINE):
         shutil.copytree(shapes_run, "runs/cells")
     if page.name == "tutorial.md":  # Its draft is made in the browser.
         shapes_dataset(Path("draft"), names=("cat", "dog"), train=8, val=4)
@@ -55,7 +55,7 @@ def test_examples_run_and_links_lead_somewhere(page, cli, shapes_run):
                 assert code == 0, err
             else:
                 typer.main.get_command(app).commands[command].make_context(command, arguments)
-    for link, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+    for link, anchor in re.findall(r"\]\((?!https://)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / link if link else page
         assert target.exists()
         assert not anchor or anchor in anchors(target)

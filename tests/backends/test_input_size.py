@@ -59,10 +59,12 @@ def test_one_file_with_branches_takes_any_size():
 
 
 def test_a_network_that_freezes_its_shapes_is_exported_at_one_size(monkeypatch):
-    def frozen(x, like):
-        return torch.nn.functional.interpolate(x, [int(side) for side in like.shape[2:]])
+    interpolate = torch.nn.functional.interpolate
 
-    monkeypatch.setattr("multibox.model.features.pyramid._enlarged", frozen)
+    def frozen(x, size):
+        return interpolate(x, [int(side) for side in size])
+
+    monkeypatch.setattr(torch.nn.functional, "interpolate", frozen)
     assert not OnnxRuntime(to_onnx(load_model(TINY_MODEL)), Path("model")).takes_any_size
 
 

@@ -187,7 +187,8 @@ def test_the_threads_are_settled_when_a_detector_is_made(monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "2")
     detector = Detector(device="cpu")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
-    session = detector.runtime._session(detector.size, dense=False)
+    detector(SAMPLE_PHOTO)
+    [session] = detector.runtime._sessions.values()
     assert session.get_session_options().intra_op_num_threads == 2
 
 

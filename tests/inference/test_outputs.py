@@ -205,7 +205,7 @@ def test_saved_labels_open_as_a_data_set(cli, detector, format):
 
 def test_saved_labels_have_only_the_chosen_classes(cli):
     assert cli("detect", "--classes", "person,dog", "--save-labels", "coco").code == 0
-    [file] = Path("runs/detect/dataset").rglob("*.json")
+    [file] = Path("runs/detect/dataset").rglob("[!.]*.json")
     labels = json.loads(file.read_text())
     names = {category["id"]: category["name"] for category in labels["categories"]}
     assert sorted(names.values()) == ["dog", "person"]

@@ -86,7 +86,7 @@ def test_priors_and_matches_are_the_models_own(cli, show, odd_data, design):
     page.select_option("#object", "")
     expected = sorted(overlaps.amax(dim=0)[positive].tolist(), reverse=True)
     assert table(page, "matches-table", 4) == pytest.approx(expected, abs=1e-3)
-    assert f"three for each positive: {3 * len(expected)} here" in page.inner_text("main")
+    assert f"kept, 3 for each positive: {3 * len(expected)} here" in page.inner_text("main")
 
 
 def test_the_kept_boxes_are_those_of_detect(show, sample_page):

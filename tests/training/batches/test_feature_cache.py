@@ -93,7 +93,7 @@ def test_every_picture_comes_before_any_second_view_and_rare_classes_come_early(
 
 def test_on_little_data_new_classes_learn_six_times_as_fast():
     network = tiny_base()
-    job = recipes.Situation(8, True, 1, frozen_backbone=True, new_classes=True)
+    job = recipes.Situation(8, True, 1, fine_tuning=True, new_classes=True)
     adamw, *_ = build_optimizers(network, recipes.base(job))
     shares = {weight: group["share"] for group in adamw.param_groups for weight in group["params"]}
     assert {shares[weight] for weight in network.conf.parameters()} == {6}

@@ -98,7 +98,6 @@ def test_pictures_that_are_damaged_during_a_run_are_left_out(cli, data, monkeypa
         for name in ("train/train1.png", "val/val1.png"):
             write(data / "images" / name, "")
 
-    monkeypatch.setattr("multibox.training.batches.loader.PICTURES_AHEAD", 1)
     at_step(monkeypatch, 1, damage)
     code, _, err = cli("train", data, *ARGUMENTS, "--cache-gb", 0)
     assert code == 0 and err.count("train1.png") == err.count("val1.png") == 1
