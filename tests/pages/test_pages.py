@@ -303,7 +303,8 @@ def test_a_runs_report_says_how_training_went(show, shapes_run, cli):
     shown = page.locator("#validations td:nth-child(4)").all_text_contents()
     assert list(map(float, shown)) == pytest.approx(scores, abs=6e-4)
     best, best_epoch, epochs, _ = column(page, "#progress b")
-    assert (float(best), epochs) == (pytest.approx(max(scores), abs=6e-4), "20")
+    kept = multibox.info(shapes_run).training.scores["voc_map"]
+    assert (float(best), epochs) == (pytest.approx(kept, abs=6e-4), "20")
     assert float(best_epoch) == pytest.approx(multibox.info(shapes_run).training.epochs, abs=0.06)
     assert (
         page.locator("#training img").evaluate_all("all => all.map(i => i.naturalWidth > 0)")

@@ -55,9 +55,24 @@ def test_a_run_learns_and_leaves_its_files(shapes, shapes_run):
     }  # fmt: skip
     scores, detector = multibox.evaluate(shapes, shapes_run), multibox.Detector(shapes_run)
     assert scores.voc07_map > 0.9
-    best = max(float(row["voc_map"] or 0) for row in log_of(shapes_run))
+    logged = [float(row["voc_map"] or 0) for row in log_of(shapes_run)]
+    *_, best = (score for score in logged if score >= max(logged) - 0.2 / 12**0.5)
     assert scores.voc_map == pytest.approx(best, abs=0.002)
     assert detector.score == pytest.approx(scores.best_threshold, abs=0.011)
+
+
+@pytest.mark.parametrize(("curve", "kept"), [((0.6, 0.55, 0.5), 0.5), ((0.6, 0.5, 0.4), 0.5)])
+def test_an_earlier_model_is_kept_only_if_it_is_clearly_better(
+    tiny, monkeypatch, no_report, curve, kept
+):
+    """With three validation pictures, a fall of 0.115 from the peak may be chance."""
+    scores = iter(curve)
+    monkeypatch.setattr(
+        "multibox.training.validation.mean_average_precision", lambda _: (0, next(scores))
+    )
+    monkeypatch.setattr(loop.Loop, "_validation_is_due", lambda self: True)
+    run = multibox.train(tiny, TINY_MODEL, epochs=3, batch=8, **QUICK)
+    assert multibox.info(run).training.scores["voc_map"] == kept
 
 
 def test_a_finished_run_is_never_overwritten(cli, shapes, shapes_run):

@@ -32,6 +32,9 @@ BLOW_UP = 10
 TRAINED_PER_VALIDATED = 6
 """The least ratio between validations, in pictures and, in a timed run, also in seconds."""
 MAX_VALIDATIONS = 20
+SCORE_NOISE = 0.2
+"""Over the root of the number of validation pictures, this is a fall in `voc_map` that may be
+chance. The later model is then usually the better one, and so it is kept."""
 VALIDATION_CACHE_SHARE = 0.1
 FINISH_SECONDS = 20
 """The seconds that a timed run keeps back for its export and its report."""
@@ -143,9 +146,9 @@ class Loop:
         network = SSD.with_weights(self.state.spec, first_branch(weights))
         record = manifest.training or self.state.record
         record = replace(self.state.record, epochs=record.epochs, seconds=record.seconds)
-        return self._keep_as_best(
-            self._validator.validate(network.to(self.processes.device), record)
-        )
+        validation = self._validator.validate(network.to(self.processes.device), record)
+        self.state.best_score = validation.voc_map
+        return self._keep_as_best(validation)
 
     def save(self) -> None:
         """Write the checkpoint, unless the weights have blown up."""
@@ -237,16 +240,18 @@ class Loop:
         state.validated_at = state.step, state.progress
         if self.processes.is_main:
             save_joined(validation.model, self._kept, self.run.last)
-        if is_best := validation.voc_map >= state.best_score:
+        state.best_score = max(state.best_score, validation.voc_map)
+        chance = SCORE_NOISE / math.sqrt(len(validation.samples))
+        if is_best := validation.voc_map >= state.best_score - chance:
             self._keep_as_best(validation)
         log.info(
             "%3.0f%%  epoch %5.1f  %5.0f s  loss %.3f  val voc07_map %.3f  voc_map %.3f%s",
             *(100 * state.progress, row.epoch, row.seconds, sum(row.losses.values())),
-            *(row.voc07_map, row.voc_map, "  best" if is_best else ""),
+            *(row.voc07_map, row.voc_map, "  kept" if is_best else ""),
         )
 
     def _keep_as_best(self, validation: Validation) -> Validation:
-        self._best, self.state.best_score = validation, validation.voc_map
+        self._best = validation
         if self.processes.is_main:
             save_joined(validation.model, self._kept, self.run.best)
         return validation

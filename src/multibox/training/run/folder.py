@@ -32,7 +32,7 @@ class RunFolder:
 
     @property
     def best(self) -> Path:
-        """The model with the highest validation `voc_map`."""
+        """The latest model whose validation `voc_map` is within chance of the highest."""
         return self.path / BEST
 
     @property

@@ -80,7 +80,7 @@ class RunState(Struct, kw_only=True):
         progress: from 0 to 1.
         seconds: time spent, including that before the run was resumed.
         validated_at: the step and progress of the last validation.
-        best_score: the validation `voc_map` of the best model so far.
+        best_score: the highest validation `voc_map` so far.
     """
 
     format_version: int = FORMAT_VERSION
