@@ -30,6 +30,8 @@ class Result:
         seconds: for video, the time since its first frame.
         content: the file that a picture's URL gave, since it may give another the next time.
         hidden: the boxes whose content is removed from `image`.
+        new_tracks: after tracking, the ids that are here for the first time, each with the `xyxy`
+            at which its object appeared. That may have been some frames before it got the id.
         ended_tracks: after tracking, the ids that will not be seen again.
         counts: after counting, the events, the occupancy of zones and the totals so far.
         settings: the model and the threshold that made it.
@@ -45,6 +47,7 @@ class Result:
     ended_tracks: tuple[int, ...] = ()
     counts: Counts | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    new_tracks: Mapping[int, Floats] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         frame = f", frame {self.frame.number}" if self.frame else ""

@@ -50,6 +50,21 @@ def test_a_newcomer_gets_its_id_after_a_fifteenth_of_a_second_but_in_a_file_at_o
     assert ids(video(frames, rate, every=every)) == [[]] + [[1]] * 5
 
 
+@pytest.mark.parametrize("live", [False, True])
+def test_an_object_that_crosses_before_it_has_its_id_is_counted(video, live):
+    frames = [[]] + [[(310 + 25 * n, 100, 0.8, 0)] for n in range(5)]
+    *_, last = Counting([(320, 0, 320, 480)])(tracked(video(frames, 5, live=live)))
+    assert last.counts.crossings == {"line 1": {"left": 0, "right": 1}}
+
+
+def test_the_uneven_arrival_of_live_frames_does_not_move_the_boxes(video):
+    even = list(video([[(50 + 4 * n, 100, 0.8, 0)] for n in range(130)], 5, live=True))
+    delays = np.random.default_rng(0).uniform(0, 0.06, len(even))
+    late = [replace(x, seconds=x.seconds + delay) for x, delay in zip(even, delays, strict=True)]
+    a, b = ([x.detections.xyxy for x in tracked(iter(each))][100:] for each in (even, late))
+    np.testing.assert_allclose(a, b, atol=0.05)
+
+
 def test_a_gap_is_filled_in_a_file_and_not_waited_for_in_a_live_source(video):
     frames = [[] if 20 <= n < 30 else [(100 + 4 * n, 100, 0.8, 0)] for n in range(40)]
     centres = [result.detections.xyxy[0, ::2].mean() for result in tracked(video(frames))]

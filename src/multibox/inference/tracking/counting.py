@@ -5,9 +5,11 @@ from collections.abc import Iterator, Sequence
 from copy import deepcopy
 from dataclasses import replace
 
+from multibox.core.boxes import Floats
 from multibox.core.errors import MultiboxError
 from multibox.core.progress import log
 from multibox.core.spec import Size
+from multibox.detections import Detection
 from multibox.inference.result import Result
 from multibox.inference.sources import Source
 from multibox.inference.tracking.places import Line, Places, Zone, check_names
@@ -124,9 +126,12 @@ class _Video:
         totals, objects = self._totals, self._objects
         scale = result.size[0] / self._size[0], result.size[1] / self._size[1]
         events, occupancy = [], dict.fromkeys(totals.zones, 0)
-        for now in self._sightings(result, scale):
+        for one in result.detections:
+            now = self._sighting(result, one, one.xyxy, scale)
             if now.tracker_id not in objects:
-                objects[now.tracker_id] = _Object(now, self._lines, self._zones)
+                origin = result.new_tracks.get(now.tracker_id, one.xyxy)
+                first = self._sighting(result, one, origin, scale)
+                objects[now.tracker_id] = _Object(first, self._lines, self._zones)
             events += objects[now.tracker_id].step(now)
             for stay in objects[now.tracker_id].stays:
                 occupancy[stay.zone.name] += stay.is_inside
@@ -150,20 +155,21 @@ class _Video:
         crossings = {name: dict(ways) for name, ways in self._crossings.items()}
         return Counts(lines, zones, events, open_events, occupancy, crossings, final, settled)
 
-    def _sightings(self, result: Result, scale: tuple[float, float]) -> Iterator[Sighting]:
-        for one in result.detections:
-            if result.frame is None or result.seconds is None or one.tracker_id is None:
-                raise ValueError("only tracked video can be counted")
-            x0, y0, x1, y1 = (one.xyxy / (*scale, *scale)).tolist()
-            y, width, height = (y0 + y1) / 2, x1 - x0, y1 - y0
-            if self._counting.anchor == "feet":
-                # Feet that the picture cuts off are still in a zone that reaches its lower edge.
-                # On the floor, an object takes up no more depth than width.
-                y, height = min(y1, self._size[1] - 2), min(width, height)
-            yield Sighting(
-                result.seconds, result.frame.number, one.tracker_id, one.class_name,
-                ((x0 + x1) / 2, y), (width, height),
-            )  # fmt: skip
+    def _sighting(
+        self, result: Result, one: Detection, xyxy: Floats, scale: tuple[float, float]
+    ) -> Sighting:
+        if result.frame is None or result.seconds is None or one.tracker_id is None:
+            raise ValueError("only tracked video can be counted")
+        x0, y0, x1, y1 = (xyxy / (*scale, *scale)).tolist()
+        y, width, height = (y0 + y1) / 2, x1 - x0, y1 - y0
+        if self._counting.anchor == "feet":
+            # Feet that the picture cuts off are still in a zone that reaches its lower edge.
+            # On the floor, an object takes up no more depth than width.
+            y, height = min(y1, self._size[1] - 2), min(width, height)
+        return Sighting(
+            result.seconds, result.frame.number, one.tracker_id, one.class_name,
+            ((x0 + x1) / 2, y), (width, height),
+        )  # fmt: skip
 
     def _note(self, events: list[Event], ended: list[_Object]) -> None:
         for event in events:

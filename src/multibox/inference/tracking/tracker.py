@@ -23,12 +23,16 @@ LOST_SECONDS = 1.0
 """How long an object may go unseen and keep its id, as in ByteTrack."""
 LOST_FRAMES = 3
 """The same in frames, for video so slow that a second holds fewer."""
-FRESH_SECONDS = 0.1
-"""An object that is missed for no longer than this is still taken to be in sight."""
+FRESH_SECONDS = 0.11
+"""An object that is missed for no longer than this is still taken to be in sight. It is not a whole
+number of frames at any usual rate, where a camera's jitter would decide."""
 CONFIRM_SECONDS = 1 / 15
 """How long a new object must be seen before it gets an id: ByteTrack's two frames at 30 fps."""
 PAUSE_FRAMES = 3
 """A frame that comes this many times later than usual follows a still picture."""
+JITTER, PACE_FRAMES = 0.4, 100
+"""A camera takes its frames evenly, though they arrive unevenly. So a live step that is within this
+share of the mean of so many frames' steps is taken to be that mean."""
 MAX_HELD_FRAMES, MAX_HELD_SECONDS = 20, 1.0
 """How long a file's frames wait, decoded, for what later frames tell of their objects."""
 
@@ -114,11 +118,13 @@ class _Track:
         unseen: for how many seconds it has been missed.
         hits: how many confident boxes it has had.
         best: its highest score.
+        origin: its first box, until a result has reported that.
     """
 
     def __init__(self, box: Floats, classes: int) -> None:
         self.motion, self.votes = Motion(box), np.zeros(classes)
         self.seen: deque[_Seen] = deque()
+        self.origin: Floats | None = box
         self.number = self.hits = 0
         self.unseen = self.best = 0.0
 
@@ -149,6 +155,7 @@ class _Video:
         self._held: deque[tuple[Result, float, list[_Track]]] = deque()
         # A recording from a browser states the rate of its clock, 1000, as its frame rate.
         self._steps = deque([1 / float(first.video.rate if first.video.rate <= 240 else 30)], 5)
+        self._pace: deque[float] | None = deque(maxlen=PACE_FRAMES) if first.video.live else None
         self._previous: tuple[int, float] | None = None
         self._time, self._ids = 0.0, 0
 
@@ -198,17 +205,24 @@ class _Video:
             result, time, ended = self._held.popleft()
             at = [(track, track.box_at(time)) for track in sorted(tracks, key=lambda t: t.number)]
             rows = [(track, seen) for track, seen in at if track.number and seen]
-            xyxy = to_corners(np.array([seen.box for _, seen in rows]).reshape(-1, 4))
-            xyxy = xyxy.clip(0, self._size) * (corner_scale(result.size) / self._size)
+            new = {}
+            for track, _ in rows:
+                if track.origin is not None:
+                    [new[track.number]], track.origin = self._xyxy([track.origin], result), None
             tracked = Detections(
-                xyxy.astype(np.float32),
+                self._xyxy([seen.box for _, seen in rows], result),
                 np.array([seen.confidence for _, seen in rows], np.float32),
                 np.array([track.votes.argmax() for track, _ in rows], np.int64),
                 result.detections.classes,
                 np.array([track.number for track, _ in rows], np.int64),
             )
             numbers = tuple(track.number for track in ended if track.number)
-            yield replace(result, detections=tracked, ended_tracks=numbers)
+            yield replace(result, detections=tracked, new_tracks=new, ended_tracks=numbers)
+
+    def _xyxy(self, boxes: list[Floats], result: Result) -> Floats:
+        """Centres and sizes as corners in the pixels of the result's frame."""
+        xyxy = to_corners(np.reshape(boxes, (-1, 4))).clip(0, self._size)
+        return np.asarray(xyxy * (corner_scale(result.size) / self._size), np.float32)
 
     def _advance(self, number: int, time: float, is_first: bool) -> tuple[float, float]:
         """Move the clock on. Gives its step, and the seconds that have really passed."""
@@ -219,6 +233,10 @@ class _Video:
             frames, seconds = max(number - before[0], 1), max(time - before[1], 1e-3)
             self._steps.append(seconds / frames)
             step = seconds if seconds <= PAUSE_FRAMES * usual * frames else usual * frames
+            if self._pace is not None:
+                self._pace.append(step / frames)
+                if abs(seconds - (even := frames * statistics.fmean(self._pace))) < JITTER * even:
+                    step = seconds = even
         self._time += step
         return step, seconds
 
@@ -253,6 +271,7 @@ class _Video:
         own, known = to_corners(track.motion.box[None]), to_corners(np.reshape(boxes, (-1, 4)))
         if is_part(own, known).any() or is_part(known, own).any():
             track.hits, track.best, track.seen = 0, 0.0, deque([track.seen[-1]])
+            track.origin = track.seen[0].box
             return False
         return True
 
@@ -263,4 +282,4 @@ class _Video:
         has_left = track.unseen > FRESH_SECONDS and not (
             0 < x < self._size[0] and 0 < y < self._size[1]
         )
-        return track.unseen <= max(LOST_SECONDS, LOST_FRAMES * step) + 1e-6 and not has_left
+        return track.unseen <= max(LOST_SECONDS, LOST_FRAMES * step) + step / 2 and not has_left
