@@ -88,7 +88,7 @@ def read_picture(
 
     Args:
         source: where the picture is. A `Path` is never taken for a URL.
-        for_size: lets a JPEG come out smaller, but at no less than twice this size.
+        for_size: lets a JPEG come out smaller, but at no less than 1.5 times this size.
         name: what messages call the picture. The default is its path or URL.
         report: is told what is odd about a picture that is usable all the same. Without it,
             what is left out is logged as a warning.
@@ -101,7 +101,7 @@ def read_picture(
         header = _header(opened, file)
         if for_size:
             width, height = for_size[::-1] if header.orientation > 4 else for_size
-            opened.draft(None, (2 * width, 2 * height))
+            opened.draft(None, (3 * width // 2, 3 * height // 2))
         try:
             return Picture(_decode(opened, file, header, report), header.size)
         except OSError:
