@@ -15,7 +15,7 @@ def test_a_bundled_graph_has_the_scores_of_its_weights_file(monkeypatch, tmp_pat
     monkeypatch.setattr(locate, "ASSETS", tmp_path)
     bundle(source)
     ours, by_torch = (
-        Detector("lite", runtime=runtime, device="cpu").runtime.dense(probe((320, 320)))[1]
+        Detector("lite", runtime=runtime, device="cpu").runtime.dense(probe((416, 416)))[1]
         for runtime in ("onnx", "torch")
     )
     assert (tmp_path / "lite.onnx").stat().st_size < 1.1 * source.stat().st_size

@@ -137,8 +137,8 @@ def test_the_bundled_int8_file_is_of_the_bundled_weights(size):
     ours = Detector("lite-int8", size=size, score=0.3)(SAMPLE_PHOTO)
     overlaps = pairwise_iou(exact.xyxy, ours.xyxy) * (exact.class_id[:, None] == ours.class_id)
     assert len(exact) and overlaps.max(axis=1).min() > 0.8
-    # One score in twenty moves by over 0.1, so all are compared together. The relative error is
-    # about 0.15, and 0.7 for the weights of the training stage before.
+    np.testing.assert_allclose(ours.confidence[overlaps.argmax(axis=1)], exact.confidence, atol=0.1)
+    # The relative error of all scores is about 0.15, and 0.7 for another training stage's weights.
     pixels = probe(size or info("lite").spec.size)
     a, b = (Detector(x, runtime="onnx").runtime.dense(pixels)[1] for x in ("lite", "lite-int8"))
     assert np.linalg.norm(a - b) < 0.3 * np.linalg.norm(a)

@@ -175,6 +175,12 @@ def test_the_size_suits_the_data(picture, side, expected):
     assert choose_size(DESIGNS["ssd300"], samples, CPU) == (300, 300)
 
 
+def test_very_large_data_keeps_the_size_of_the_starting_model():
+    source, one = load_model("lite").at_size((480, 480)), [sample([[0, 0, 999, 999]])]
+    sizes = [choose_size(DESIGNS["lite"], one * n, CPU, source) for n in (100, 20_000)]
+    assert sizes == [(320, 320), (480, 480)]
+
+
 def test_a_muon_step_on_paper():
     weight = torch.nn.Parameter(torch.ones(2, 4, 1, 1))
     weight.grad = torch.tensor([[3.0, 0, 0, 0], [0, -3, 0, 0]])[..., None, None]

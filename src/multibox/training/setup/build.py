@@ -54,7 +54,7 @@ def start_run(
     design, source = design_and_source(options, branches, learned.classes)
     pictures = learned.splits.get("train", learned.samples)
     own_size = design.size if isinstance(options.model, ModelSpec) else None
-    size = options.input_size or own_size or choose_size(design, pictures, processes.device)
+    size = options.input_size or own_size or choose_size(design, pictures, processes.device, source)
     background = None if options.background is None else os.path.abspath(options.background)
     # All labels go into the checks, so that `eval` can tell which pictures they held back.
     checked, held_back = _checked(dataset, size, None, background, processes)

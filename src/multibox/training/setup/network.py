@@ -25,6 +25,7 @@ from multibox.model.weights.locate import ASSETS
 from multibox.model.weights.surgery import branches_of
 from multibox.training.objectives import OBJECTIVES
 from multibox.training.options import TrainOptions
+from multibox.training.recipes import VERY_LARGE_DATA
 
 MAX_SIDE_ON_CPU, MAX_SIDE_ON_GPU = 512, 768
 MAX_ZOOM_ON_CPU = 1.4
@@ -170,10 +171,13 @@ def _copy_head(source: Head, target: Head, slots: list[int], classes: slice = sl
         weight.copy_(rows[boxes].flatten(0, 1))
 
 
-def choose_size(spec: ModelSpec, samples: Sequence[Sample], device: torch.device) -> Size:
+def choose_size(
+    spec: ModelSpec, samples: Sequence[Sample], device: torch.device, source: Model | None = None
+) -> Size:
     """The design's own area, in the pictures' shape if they are long, and more for small objects.
 
-    A design whose default boxes are laid out for one input size keeps that size.
+    A design whose default boxes are laid out for one input size keeps that size. On very large
+    data the area is at least that of `source`, the starting model, so that none of it is unlearned.
     """
     if spec.priors.reference:
         return spec.size
@@ -183,6 +187,8 @@ def choose_size(spec: ModelSpec, samples: Sequence[Sample], device: torch.device
         aspect = 1.0
     shape = np.array([aspect, 1 / aspect]).clip(1 / 3, 3) ** 0.5
     own = math.sqrt(math.prod(spec.size))
+    if source and len(samples) >= VERY_LARGE_DATA:
+        own = max(own, math.sqrt(math.prod(source.manifest.spec.size)))
     usual = _rounded(*own * shape)
     zoom = math.ceil(zoom_for_small_objects(samples, usual) * usual[0] / 32) * 32 / usual[0]
     on_cpu = min(MAX_ZOOM_ON_CPU * own, MAX_SIDE_ON_CPU)
