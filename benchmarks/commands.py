@@ -109,7 +109,7 @@ JOBS = {
     "eval": Job(
         "data",
         "eval -m MODEL --size SIZE --split train",
-        "m.evaluate(SOURCE, MODEL, size=SIZE, split='train')",
+        f"m.evaluate(SOURCE, {DETECTOR}, split='train')",
         "yolo.val(data=SOURCE + '/data.yaml', split='train', plots=False, **options)",
         "pictures(False)",
     ),
