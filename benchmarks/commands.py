@@ -38,12 +38,12 @@ SOURCE, yolo, every = {!r}, ultralytics.YOLO("yolo26n.yaml"), lambda x: collecti
 options = dict(imgsz={}, verbose=False, device="cpu", project="out")
 """
 FLOOR = """
-import av, io, pathlib, concurrent.futures, PIL.Image
+import av, io, os, pathlib, concurrent.futures, PIL.Image
 SOURCE = {!r}
 def pictures(encode):
     def one(path):
         image = PIL.Image.open(path)
-        image.save(io.BytesIO(), "JPEG", quality=90) if encode else image.draft(None, (1, 1))
+        image.save(os.devnull, "JPEG", quality=90) if encode else image.draft(None, (1, 1))
         image.load()
     files = [p for p in pathlib.Path(SOURCE).rglob("*") if p.suffix in (".jpg", ".webp", ".png")]
     list(concurrent.futures.ThreadPoolExecutor(4).map(one, files))
