@@ -31,6 +31,7 @@ from multibox.model.designs import DEFAULT_MODEL
 
 TILE_ZOOM = 1.5
 """A default tile is this many inputs wide, about the size of the photos that models learn from."""
+TILES_AT_ONCE = 8
 MAX_THREADS = 1024
 MAX_CANDIDATES = 100_000
 """How many of one picture's boxes may pass the threshold before NMS, whose time is quadratic."""
@@ -267,12 +268,14 @@ class Detector:
         return results
 
     def _tiled(self, whole: Prepared, tile: Size, min_scores: Floats) -> Detections:
-        spec, windows = self._spec, tile_windows(whole.size, tile)
-        views = (whole.pixels[y0:y1, x0:x1] for x0, y0, x1, y1 in windows)
-        inputs = (
-            Prepared(resize(v, self.size, spec.antialias), (v.shape[1], v.shape[0])) for v in views
-        )
-        batches = batched(inputs, self.runtime.batch)
+        def prepare(window: list[int]) -> Prepared:
+            x0, y0, x1, y1 = window
+            pixels = resize(whole.pixels[y0:y1, x0:x1], self.size, self._spec.antialias)
+            return Prepared(pixels, (x1 - x0, y1 - y0))
+
+        # Larger batches than the runtime asks for keep its threads from waiting for one another.
+        windows, count = tile_windows(whole.size, tile), max(self.runtime.batch, TILES_AT_ONCE)
+        batches = batched(map_ahead(prepare, windows.tolist(), 1, count), count)
         parts = [found for batch in batches for found in self._network(batch, min_scores)]
         return merge_tiles(parts, windows, self.iou)
 
