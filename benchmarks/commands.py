@@ -19,6 +19,7 @@ from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 import av
 import numpy as np
@@ -194,10 +195,11 @@ def time_job(name, folder, data, options):
             path.parent.mkdir(parents=True, exist_ok=True)
             make_input(path, count, data, options.video)
         for way, arguments in ways(job, job.source and str(path), options).items():
-            with tempfile.TemporaryDirectory() as scratch:
-                runs.setdefault(way, {}).setdefault(count, []).append(
-                    measured(*arguments, cwd=scratch)
-                )
+            with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ):
+                if name == "label":  # It would find the answers of the run before in its cache.
+                    os.environ["MULTIBOX_CACHE"] = scratch
+                result = measured(*arguments, cwd=scratch)
+            runs.setdefault(way, {}).setdefault(count, []).append(result)
     print(
         f"\n{name}: {' and '.join(map(str, counts))} pictures or frames"
         if job.source
