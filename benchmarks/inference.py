@@ -1,7 +1,7 @@
 """Pixels to boxes, beside other detectors: python benchmarks/inference.py [PART...]
 
-The parts are lite, models and ssd300. Peers have random weights, and a score threshold so high
-that they have no NMS work to do.
+The parts are bundled and ssd300. Peers have random weights, and a score threshold so high that they
+have no NMS work to do.
 """
 
 import sys
@@ -19,7 +19,6 @@ from torchvision.transforms.functional import to_tensor
 from multibox import Detector
 from multibox.backends.onnx.session import open_session
 from multibox.media.images.resize import resize
-from multibox.model.designs import BUNDLED
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
 PHOTO = Image.open(SAMPLE_PHOTO).convert("RGB")
@@ -32,14 +31,18 @@ def call_torchvision(model, device="cpu", batch=1):
     return [each["boxes"].cpu() for each in model([to_tensor(PIXELS).to(device)] * batch)]
 
 
-def lite(folder):
-    detector = Detector(size=320, device="cpu")
+def bundled(folder):
+    detector = Detector(device="cpu")
     ssdlite = detection.ssdlite320_mobilenet_v3_large(
         weights_backbone=None, score_thresh=NOTHING_PASSES
     )
     jobs = {
         "lite": partial(detector, PIXELS),
-        "lite-int8": partial(Detector("lite-int8", size=320), PIXELS),
+        "lite at 320 px": partial(Detector(size=320, device="cpu"), PIXELS),
+        "lite-int8": partial(Detector("lite-int8"), PIXELS),
+        "lite-int8 at 320 px": partial(Detector("lite-int8", size=320), PIXELS),
+        "base": partial(Detector("base", device="cpu"), PIXELS),
+        "classic": partial(Detector("classic", device="cpu"), PIXELS),
         "torchvision SSDLite": partial(call_torchvision, ssdlite.eval()),
     }
     if ultralytics := ultralytics_or_none(folder):
@@ -65,12 +68,12 @@ def lite(folder):
         for job in jobs.values():
             job()
         torch.set_num_threads(threads)  # Ultralytics lowers it, which would slow it down.
-    print_ratios("A 640x480 array to boxes, batch 1, 320 px", in_turns(jobs, 15, burst=8))
+    print_ratios("A 640x480 array to boxes, batch 1", in_turns(jobs, 15, burst=8))
 
-    small = resize(PIXELS, (320, 320))[None]
+    small = resize(PIXELS, detector.size)[None]
     stages = {
         "all": partial(detector, PIXELS),
-        "resize": partial(resize, PIXELS, (320, 320)),
+        "resize": partial(resize, PIXELS, detector.size),
         "graph": partial(detector.runtime.run, small, detector.score),
     }
     ms = {name: 1000 * value for name, value in in_turns(stages, 20, burst=8).items()}
@@ -86,14 +89,6 @@ def random_ssd300(path):
     theirs.backbone.features[0].weight.data /= 100  # Or random weights would be sure of everything.
     torch.save(theirs.state_dict(), path)
     return theirs
-
-
-def models(folder):
-    random_ssd300(folder / "ssd300.pth")
-    detectors = {name: Detector(name, device="cpu") for name in [*BUNDLED, "lite-int8"]}
-    detectors["ssd300"] = Detector(folder / "ssd300.pth", score=NOTHING_PASSES, device="cpu")
-    jobs = {f"{name}, {d.runtime.name}": partial(d, PIXELS) for name, d in detectors.items()}
-    print_ratios("A 640x480 array to boxes, at each model's own size", in_turns(jobs, 6, burst=3))
 
 
 def ssd300(folder):
@@ -112,7 +107,7 @@ def ssd300(folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (lite, models, ssd300)}
+    parts = {part.__name__: part for part in (bundled, ssd300)}
     with tempfile.TemporaryDirectory() as scratch:
         for name in sys.argv[1:] or parts:
             parts[name](Path(scratch))

@@ -6,6 +6,7 @@ import statistics
 import subprocess
 import sys
 import time
+from unittest.mock import patch
 
 # The product turns its dependencies' usage reports off as it is imported. The peer needs its own.
 import multibox  # noqa: F401
@@ -58,7 +59,8 @@ def measured(*arguments, cwd=None):
 def ultralytics_or_none(folder):
     os.environ["YOLO_CONFIG_DIR"] = str(folder)
     try:
-        import ultralytics
+        with patch.dict(os.environ):  # It sets OMP_NUM_THREADS to 1, which our detectors obey.
+            import ultralytics
     except ModuleNotFoundError:
         print("Ultralytics is not installed, so it is left out.")
         return None
