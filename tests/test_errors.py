@@ -1,5 +1,6 @@
 import json
 import shlex
+import subprocess
 import sys
 
 import pytest
@@ -46,3 +47,14 @@ def test_a_missing_extra_is_installed_from_where_multibox_came(monkeypatch, tmp_
         message, _, command = str(caught.value).partition(": ")
         assert shlex.split(command) == [sys.executable, "-m", "pip", "install", *wanted]
         assert ("In a clone" in message) == (wanted == [".[serve]"])
+
+
+def test_objects_are_collected_at_exit_once_torch_is_loaded():
+    """Triton, which torch imports, reports every object that is left as a leak."""
+    program = (
+        "import sys, types; sys.modules['torch'] = torch = types.ModuleType('torch');"
+        "torch.left = type('Left', (), {'__del__': lambda _, say=print: say('collected')})();"
+        "torch.left.circle = torch.left; del torch; import multibox.__main__"
+    )
+    done = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True)
+    assert done.stdout.endswith(b"collected\n")

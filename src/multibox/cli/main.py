@@ -124,10 +124,19 @@ def _stopping_as_on_ctrl_c() -> Iterator[None]:
             signal.signal(number, signal.SIG_DFL)
 
 
+def _skip_last_collection() -> None:
+    """Collecting every module at exit takes a tenth of a short run.
+
+    It must still happen with torch, whose Triton would list all its functions as leaked.
+    """
+    if "torch" not in sys.modules:
+        gc.freeze()
+
+
 def main() -> None:
     """Run the program. Whatever affects the whole process is set here, and not in the library."""
     reuse_freed_memory()
-    atexit.register(gc.freeze)  # Collecting every module at exit takes a tenth of a short run.
+    atexit.register(_skip_last_collection)
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # A name may not fit the console.
     log.handlers, log.propagate = [_Handler()], False

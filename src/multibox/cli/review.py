@@ -44,6 +44,6 @@ def review(
 def _announce(url: str) -> None:
     from multibox.workflows.review import open_in_browser
 
-    print(f"Reviewing at {url}. Every edit is saved at once, and Ctrl-C stops it.", flush=True)
+    print(f"Reviewing at {url}\nEvery edit is saved at once, and Ctrl-C stops it.", flush=True)
     if sys.stdout.isatty():
         open_in_browser(url)
