@@ -96,8 +96,8 @@ def assess_run(log: Sequence[LogRow], steps: int, first_loss: float | None = Non
     if rows[-1].epoch < MIN_EPOCHS_TO_LEVEL:
         return Assessment(
             Trend.SHORT,
-            f"The validation voc_map went {change}. After so few epochs, a curve flattens only "
-            "because the learning rate has fallen to zero.",
+            f"The validation voc_map went {change}. After so few epochs, a flat curve does not "
+            "show that longer training would gain nothing.",
         )
     return Assessment(
         Trend.LEVEL, f"The validation voc_map went {change}, which is no clear change."
