@@ -15,7 +15,6 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from importlib.util import find_spec
 from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
@@ -24,7 +23,7 @@ from unittest.mock import patch
 import av
 import numpy as np
 from PIL import Image
-from timing import measured
+from timing import measured, ultralytics_or_none
 
 import multibox
 
@@ -34,7 +33,6 @@ PYTHON = "import multibox as m; SOURCE, MODEL, SIZE = {!r}, {!r}, {}; "
 DETECTOR = "m.Detector(MODEL, size=SIZE)"
 PEER = """
 import collections, ultralytics
-(ultralytics.utils.USER_CONFIG_DIR / "Arial.ttf").touch()
 SOURCE, yolo, every = {!r}, ultralytics.YOLO("yolo26n.yaml"), lambda x: collections.deque(x, 0)
 options = dict(imgsz={}, verbose=False, device="cpu", project="out")
 """
@@ -179,7 +177,7 @@ def ways(job, source, options):
             first + "import multibox.__main__",
             *command("lite"),
         ]
-    if job.peer and find_spec("ultralytics"):
+    if job.peer:
         found["peer"] = ["-c", PEER.format(source, options.size) + job.peer]
     if job.floor:
         found["floor"] = ["-c", FLOOR.format(source) + job.floor]
@@ -230,7 +228,8 @@ def main():
     options = parser.parse_args()
     data = multibox.load_dataset(options.data)
     with tempfile.TemporaryDirectory() as scratch:
-        os.environ["YOLO_CONFIG_DIR"] = scratch
+        if not ultralytics_or_none(scratch):
+            options.without.append("peer")
         for name in options.jobs or [*JOBS, *SCRIPTS]:
             if name in SCRIPTS:
                 print(f"\n{name}", flush=True)
