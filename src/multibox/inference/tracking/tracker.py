@@ -208,7 +208,8 @@ class _Video:
             new = {}
             for track, _ in rows:
                 if track.origin is not None:
-                    [new[track.number]], track.origin = self._xyxy([track.origin], result), None
+                    new[track.number] = self._xyxy([track.origin], result)[0]
+                    track.origin = None
             tracked = Detections(
                 self._xyxy([seen.box for _, seen in rows], result),
                 np.array([seen.confidence for _, seen in rows], np.float32),
