@@ -126,8 +126,7 @@ def test_maps_are_enlarged_as_in_torch_at_odd_sizes():
 
     layers = Layers(pyramid, nn.Conv2d(3, 8, 3, 2, 1), nn.Conv2d(8, 8, 3, 2, 1))
     graph, error = errors(layers, nn.Conv2d(8, 4, 1), (32, 24), (41, 34))
-    [resize] = (node for node in graph.graph.node if node.op_type == "Resize")
-    assert error < 0.04 and resize.input[0].endswith(".bytes")
+    assert error < 0.04 and not {"Resize", "Conv"} & {node.op_type for node in graph.graph.node}
 
 
 @pytest.mark.parametrize("size", [None, (417, 250)])

@@ -23,6 +23,10 @@ WEIGHT_STEPS = 64
 """Seven-bit weights cannot overflow the 16-bit sums of pairs on processors that lack VNNI."""
 DEPTHWISE_STEPS = 127
 """Depthwise kernels form no such sums."""
+NEAREST = {
+    "mode": b"nearest", "nearest_mode": b"floor", "coordinate_transformation_mode": b"asymmetric"
+}  # fmt: skip
+"""The settings of torch's default `interpolate`."""
 
 
 def int8_graph(dense: onnx.ModelProto, pictures: Iterable[Pixels]) -> onnx.ModelProto:
@@ -60,6 +64,8 @@ class _Quantiser:
         graph, source = self.graph, node.input[0]
         if node.op_type == "Conv":
             self._conv(node, result)
+        elif _copies_nearest(node):
+            _enlarge(graph, _bytes(source), node.input[3], _bytes(result))
         elif node.op_type in SELECTING:
             sizes = node.input[1:]
             graph.add(node.op_type, [_bytes(source), *sizes], _bytes(result), **attributes(node))
@@ -84,9 +90,7 @@ class _Quantiser:
         if source in self.scales and node.op_type == "Shape":
             self.graph.add("Shape", [_bytes(source)], node.output[0], **attributes(node))
         elif source in self.scales and node.op_type == "Conv":
-            weights, bias = self.graph.filters(node)  # A head, which takes the gains out again.
-            weights = weights / input_gains(node, weights, self.scales[source].gain)
-            self.graph.add("Conv", [source, weights, bias], node.output[0], **attributes(node))
+            self._head(node)
         else:
             self.graph.keep(node)
 
@@ -115,9 +119,60 @@ class _Quantiser:
         if picture:
             stem.ungrouped(graph, conv, output, _bytes(result))
 
+    def _head(self, conv: NodeProto) -> None:
+        """A convolution from bytes to floats. Only one of 1x1 can be computed in integers."""
+        graph, source = self.graph, self.scales[conv.input[0]]
+        weights, bias = graph.filters(conv)
+        if weights.shape[1:] != (len(source.gain), 1, 1) or attribute(conv, "strides") != [1, 1]:
+            weights = weights / input_gains(conv, weights, source.gain)
+            graph.add("Conv", [conv.input[0], weights, bias], conv.output[0], **attributes(conv))
+            return
+        gram = self.grams.get(conv.output[0])
+        units, steps, bias = rounded_filters(graph, conv, source, gram, WEIGHT_STEPS)
+        # With `Add`, ONNX Runtime would fuse the bias and the product into one operator in float.
+        text = """
+            rows = Transpose<perm = [0, 2, 3, 1]>(x)
+            inputs = DequantizeLinear(rows, step, zero)
+            weights = DequantizeLinear<axis = 1>(units, steps, zeros)
+            products = MatMul(inputs, weights)
+            outputs = Sub(products, negative_bias)
+            result = Transpose<perm = [0, 3, 1, 2]>(outputs)"""
+        graph.add_text(
+            text, conv.output[0], x=_bytes(conv.input[0]), step=source.step, zero=source.zero,
+            units=units[:, :, 0, 0].T, steps=steps, zeros=np.zeros(len(units), np.int8),
+            negative_bias=-bias,
+        )  # fmt: skip
+
     def _stored(self, name: str) -> list[str | Array]:
         return [_bytes(name), *self.scales[name][:2]]
 
 
 def _bytes(name: str) -> str:
     return f"{name}.bytes"
+
+
+def _copies_nearest(node: NodeProto) -> bool:
+    is_to_size = node.op_type == "Resize" and len(node.input) == 4
+    return is_to_size and attributes(node).items() >= NEAREST.items()
+
+
+def _enlarge(graph: GraphEditor, x: str, sizes: str, output: str) -> None:
+    """`Resize` to the nearest pixel. It would copy single bytes, and `Gather` copies whole rows."""
+    places = """
+        $_from = Gather(shape, $_axis)
+        $_to = Gather(sizes, $_axis)
+        $_numbers = Range(zero, $_to, one)
+        $_scaled = Mul($_numbers, $_from)
+        $ = Div($_scaled, $_to)"""
+    text = f"""
+        shape = Shape(x)
+        {places.replace("$", "rows")}
+        {places.replace("$", "columns")}
+        pixels = Transpose<perm = [0, 2, 3, 1]>(x)
+        wider = Gather<axis = 2>(pixels, columns)
+        larger = Gather<axis = 1>(wider, rows)
+        result = Transpose<perm = [0, 3, 1, 2]>(larger)"""
+    zero, one, two, three = map(np.array, range(4))
+    graph.add_text(
+        text, output, x=x, sizes=sizes, zero=zero, one=one, rows_axis=two, columns_axis=three
+    )

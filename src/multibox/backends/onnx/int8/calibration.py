@@ -65,8 +65,9 @@ def calibrate(
     tensors = list(dict.fromkeys([*(node.input[0] for node in nodes), *results.values()]))
     convs = [
         node
-        for node in nodes
-        if node.op_type == "Conv" and graph.filters(node)[0][0].size <= MAX_INPUTS
+        for node in graph.nodes
+        if _is_conv(graph, node) and node.input[0] in tensors
+        if graph.filters(node)[0][0].size <= MAX_INPUTS
     ]
     session = open_session(graph.with_outputs(tensors).SerializeToString(), Path("int8"))
     extremes, grams = defaultdict(list), dict[str, Array]()
