@@ -184,6 +184,31 @@ def test_a_damaged_packet_costs_one_frame(caplog):
     assert caplog.messages == ["a.mp4: damaged packets of video: 1"]
 
 
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+@pytest.mark.parametrize("cores", [2, 16])
+@pytest.mark.parametrize("number", [None, 20, *range(31, 40)])
+def test_frame_threads_give_the_frames_of_one_thread(name, cores, number, monkeypatch):
+    texture = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
+    with av.open(name, "w") as out:
+        settings = {"x264-params": "keyint=12:open-gop=1:bframes=3:b-adapt=0:scenecut=0"}
+        stream = out.add_stream("libx264", 30, settings, width=64, height=48)
+        for shift in range(40):
+            out.mux(stream.encode(av.VideoFrame.from_ndarray(np.roll(texture, shift, axis=1))))
+        out.mux(stream.encode())
+    if number:
+        damage(Path(name), "video", number)
+
+    def read_with(count):
+        for module in ("input", "frame_threads"):
+            monkeypatch.setattr(f"multibox.media.video.{module}.cores", lambda: count)
+        frames = read(name)
+        return [(frame.pts, frame.pixels.tobytes()) for frame in frames], frames[-1].whole
+
+    frames, whole = read_with(1)
+    assert len(frames) >= 37 and whole == (number is None)
+    assert read_with(cores) == (frames, whole)
+
+
 @pytest.mark.parametrize("mirror", [False, True])
 @pytest.mark.parametrize("turns", range(4))
 def test_the_display_matrix_turns_and_mirrors(turns, mirror):

@@ -127,14 +127,12 @@ def _frames(detector: "Detector", source: Source, frames: Iterable[Frame]) -> It
         except Exception as error:
             ending.append(error)
 
-    def run(batch: list[tuple[Frame, "Prepared"]]) -> Iterable[tuple[Frame, Detections]]:
-        frames, prepared = zip(*batch, strict=True)
-        return zip(frames, detector.run(prepared), strict=True)
+    def run(batch: list[Frame]) -> Iterable[tuple[Frame, Detections]]:
+        prepared = [detector.prepare(frame.picture) for frame in batch]
+        return zip(batch, detector.run(prepared), strict=True)
 
-    # This thread decodes, a second scales, and a third runs the network.
-    inputs = map_ahead(lambda f: (f, detector.prepare(f.picture)), until_error(), 1, detector.ahead)
     start = None
-    for batch in map_ahead(run, batched(inputs, detector.batch), threads=1, ahead=1):
+    for batch in map_ahead(run, batched(until_error(), detector.batch), threads=1, ahead=2):
         for frame, found in batch:
             start = frame.pts if start is None else start
             seconds = float((frame.pts - start) * frame.video.time_base)

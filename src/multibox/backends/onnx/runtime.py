@@ -2,6 +2,7 @@
 
 import os
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 from weakref import WeakSet
@@ -25,7 +26,6 @@ from multibox.core.files import StrPath
 from multibox.core.manifest import Manifest
 from multibox.core.memory import never_free
 from multibox.core.spec import Size
-from multibox.core.threads import map_ahead
 from multibox.detections import Array, PaddedDetections
 from multibox.model.weights.downloads import borrowed_backbone
 from multibox.model.weights.locate import locate
@@ -76,7 +76,7 @@ class OnnxRuntime:
         self.batch = threads or default_threads()
         self._sessions: dict[tuple[Size, bool, int], Any] = {}
         self._after_whole_batch = False
-        self._opening = threading.Lock()
+        self._opening, self._pool = threading.Lock(), ThreadPoolExecutor(self.batch)
         self._borrowed = borrowed_backbone(path)
         session = inspect_graph(graph, path, self._borrowed)
         self.manifest = read_manifest(session, path)
@@ -145,7 +145,7 @@ class OnnxRuntime:
             return session.run(names, {"images": picture[None], "min_score": threshold})
 
         try:
-            each = map_ahead(run, pixels, self.batch, count) if side_by_side else map(run, pixels)
+            each = (self._pool.map if side_by_side else map)(run, pixels)
             return [np.concatenate(parts) for parts in zip(*each, strict=True)]
         except Exception as error:  # Its errors share no narrower base.
             raise self._damaged(first_line(error)) from error
@@ -185,6 +185,7 @@ def _abandon_sessions() -> None:
     for runtime in _RUNTIMES:
         never_free(runtime._sessions)
         runtime._sessions, runtime._opening = {}, threading.Lock()
+        runtime._pool = ThreadPoolExecutor(runtime.batch)
 
 
 if hasattr(os, "register_at_fork"):

@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from fractions import Fraction
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,7 +18,9 @@ from av.format import Flags
 from av.stream import Disposition
 
 from multibox.core.errors import MultiboxError
+from multibox.core.threads import cores
 from multibox.media.urls import is_http, without_secrets
+from multibox.media.video.frame_threads import FrameThreads
 
 Packet: TypeAlias = "av.Packet[Any]"
 
@@ -36,6 +39,7 @@ _MAX_WATCHED_BYTES = 50_000_000
 _STATE_A_DURATION = frozenset({"matroska,webm", "avi", "flv", "mxf"})
 _SKIP_DAMAGE = frozenset({"matroska,webm", "flv", "asf", "mxf", "ogg"})
 """These demuxers look for the next good packet without a word."""
+_TIME_EVERY_PACKET = frozenset({"mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm", "mpegts"})
 _MAX_PADDING = 4096
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _VIDEO_FORMATS = (
@@ -82,6 +86,7 @@ class VideoInput:
         self.damaged, self.hung_up = 0, False
         self.failure: str | None = None
         self._watched: deque[Packet] = deque()
+        self._threads: FrameThreads | None = None
         self._packets = _without_jumps(self._read()) if has_jumps(self.container) else self._read()
 
     def is_live(self) -> bool:
@@ -106,6 +111,9 @@ class VideoInput:
 
     def frames(self) -> Iterator[av.VideoFrame]:
         """Every frame that can be decoded."""
+        is_file = isinstance(self.source, Path) and self.source.is_file()
+        if is_file and self.container.format.name in _TIME_EVERY_PACKET and cores() > 1:
+            self._threads = FrameThreads(self.stream)
         end = step = Fraction(0)
         previous, position = None, None
         unread = deque([0], maxlen=2)  # The bytes passed over before each of the latest frames.
@@ -125,16 +133,29 @@ class VideoInput:
                     unread.append(0)
                 yield from self._decode(packet)
         yield from self._decode(None)
+        if self._threads and (missing := self._threads.missing()):
+            yield from self._decode_again(missing)
         self.failure = self._shortfall(end, step) or self.failure
 
     def _decode(self, packet: "Packet | None") -> list[av.VideoFrame]:
         try:
             frames = self.stream.decode(packet)
         except av.FFmpegError:
-            self.damaged += 1
-            return []
-        self.damaged += any(each.is_corrupt for each in (packet, *frames) if each is not None)
+            self.damaged, frames = self.damaged + 1, []
+        else:
+            self.damaged += any(each.is_corrupt for each in (packet, *frames) if each is not None)
+        if self._threads:
+            self._threads.note(packet, frames)
         return frames
+
+    def _decode_again(self, missing: dict[int | None, int]) -> Iterator[av.VideoFrame]:
+        """The last frames that `FrameThreads` lost, from a decoder that holds no packet back."""
+        again = VideoInput(self.source, self.label)
+        with again.container:
+            packets = (each for each in again.packets() if each.stream_index == self.stream.index)
+            for packet in chain(islice(packets, min(missing.values()), None), [None]):
+                yield from (frame for frame in again._decode(packet) if frame.pts in missing)
+        self.damaged = max(self.damaged, again.damaged)
 
     def _read(self) -> Iterator[Packet]:
         latest = time.monotonic()

@@ -17,6 +17,7 @@ from multibox.core.progress import log
 from multibox.core.threads import cores
 from multibox.media.drawing.canvas import Canvas
 from multibox.media.video import Frame
+from multibox.media.video.frame_threads import MAX_THREADS
 from multibox.media.video.input import VideoInput
 from multibox.media.video.pixels import to_yuv
 from multibox.media.video.sound import Sound
@@ -54,7 +55,9 @@ class VideoWriter:
             rate = info.rate.limit_denominator(65535)
             self._stream = self._out.add_stream("libx264", rate, _X264)
             codec = self._stream.codec_context
-            codec.thread_count = max(cores() // 2, 1)
+            # Frame threads are the faster, but hold back frames, and a camera's may be far apart.
+            codec.thread_type = "SLICE" if info.live else "FRAME"
+            codec.thread_count = min(cores(), MAX_THREADS)
             codec.width, codec.height = width + width % 2, height + height % 2
             codec.pix_fmt, codec.color_range = "yuv420p", ColorRange.MPEG
             codec.colorspace = first.picture.matrix
