@@ -150,6 +150,12 @@ def test_stages_are_parts_of_one_falling_schedule():
     assert len({recipe(stage, 3).seed for stage in (1, 2, 3)}) == 3
 
 
+@pytest.mark.parametrize(("known", "has_mosaics"), [(None, False), (19, False), (20, True)])
+def test_a_cpu_adds_mosaics_to_very_large_data_only_for_known_classes(known, has_mosaics):
+    recipe = choose_recipe(DESIGNS["lite"], 50_000, ProcessGroup(CPU), TrainOptions(), known)
+    assert bool(recipe.augmentation.mosaic) == has_mosaics
+
+
 def test_very_large_data_is_seen_at_four_sizes_in_turn():
     recipe = choose_recipe(DESIGNS["lite"], 50_000, ProcessGroup(CPU), TrainOptions())
     assert [recipe.size_at(0.9, (416, 416), n)[0] for n in range(5)] == [416, 384, 352, 320, 416]

@@ -224,16 +224,19 @@ def lite(situation: Situation) -> Recipe:
 
     A short run on little data has a few hundred steps to learn new classes, over features that are
     already good, so their head learns faster than the rest. Known classes only lose by that.
-    A detector that goes on with its own classes on very large data would unlearn at the full rate.
+    A detector that goes on with its own classes on very large data would unlearn at the full rate,
+    and may have seen those pictures often enough to overfit them.
     """
+    recipe = general(situation)
     continuing = situation.very_large and situation.fine_tuning and not situation.new_classes
     return replace(
-        general(situation),
+        recipe,
         batch=32 * situation.processes if situation.large else 8,
         optimizer="muon",
         lr=3e-3 if continuing else 1e-2 if situation.large else 5e-3,
         backbone_lr_scale=0.08 if situation.very_large else 0.03 if situation.large else 0.05,
         class_lr_scale=6.0 if situation.new_classes and not situation.large else 1.0,
+        augmentation=STRONG if continuing else recipe.augmentation,
         cpu_bfloat16=True,
     )
 
