@@ -1,10 +1,9 @@
 import json
 import shlex
-import subprocess
 import sys
 
 import pytest
-from helpers import write
+from helpers import python, write
 
 from multibox.core.errors import MultiboxError, needs_extra, shell_words
 
@@ -56,5 +55,5 @@ def test_objects_are_collected_at_exit_once_torch_is_loaded():
         "torch.left = type('Left', (), {'__del__': lambda _, say=print: say('collected')})();"
         "torch.left.circle = torch.left; del torch; import multibox.__main__"
     )
-    done = subprocess.run([sys.executable, "-c", program, "--version"], capture_output=True)
-    assert done.stdout.endswith(b"collected\n")
+    done = python("-c", program, "--version")
+    assert done.stdout.endswith("collected\n")
