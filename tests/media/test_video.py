@@ -199,8 +199,7 @@ def test_frame_threads_give_the_frames_of_one_thread(name, cores, number, monkey
         damage(Path(name), "video", number)
 
     def read_with(count):
-        for module in ("input", "frame_threads"):
-            monkeypatch.setattr(f"multibox.media.video.{module}.cores", lambda: count)
+        monkeypatch.setattr("multibox.media.video.frame_threads.cores", lambda: count)
         frames = read(name)
         return [(frame.pts, frame.pixels.tobytes()) for frame in frames], frames[-1].whole
 

@@ -16,10 +16,11 @@ MAX_THREADS = 8
 """Each holds a frame in memory, and the network cannot keep up with more."""
 MAX_HELD = MAX_THREADS + 16
 """A decoder also holds up to 16 frames to put them in order."""
+_TIME_EVERY_PACKET = frozenset({"mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm", "mpegts"})
 
 
 class FrameThreads:
-    """Switches a stream to frame threads before its first packet. Its packets need timestamps."""
+    """Switches a stream to frame threads before its first packet."""
 
     def __init__(self, stream: av.VideoStream) -> None:
         codec = stream.codec_context
@@ -30,6 +31,11 @@ class FrameThreads:
         self._keyframes = deque([0], maxlen=2)
         self._sent: deque[tuple[int | None, int]] = deque(maxlen=MAX_HELD)
         self._shown: deque[int | None] = deque(maxlen=2 * MAX_HELD)
+
+    @staticmethod
+    def suit(stream: av.VideoStream) -> bool:
+        """Whether there are several cores, and every packet has a time to find lost frames by."""
+        return cores() > 1 and stream.container.format.name in _TIME_EVERY_PACKET
 
     def note(self, packet: "av.Packet[Any] | None", frames: Iterable[av.VideoFrame]) -> None:
         """Record a packet that went into the decoder, and the frames that came out."""

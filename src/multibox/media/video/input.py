@@ -18,7 +18,6 @@ from av.format import Flags
 from av.stream import Disposition
 
 from multibox.core.errors import MultiboxError
-from multibox.core.threads import cores
 from multibox.media.urls import is_http, without_secrets
 from multibox.media.video.frame_threads import FrameThreads
 
@@ -39,7 +38,6 @@ _MAX_WATCHED_BYTES = 50_000_000
 _STATE_A_DURATION = frozenset({"matroska,webm", "avi", "flv", "mxf"})
 _SKIP_DAMAGE = frozenset({"matroska,webm", "flv", "asf", "mxf", "ogg"})
 """These demuxers look for the next good packet without a word."""
-_TIME_EVERY_PACKET = frozenset({"mov,mp4,m4a,3gp,3g2,mj2", "matroska,webm", "mpegts"})
 _MAX_PADDING = 4096
 _ASF_PROPERTIES = bytes.fromhex("a1dcab8c47a9cf118ee400c00c205365")
 _VIDEO_FORMATS = (
@@ -112,7 +110,7 @@ class VideoInput:
     def frames(self) -> Iterator[av.VideoFrame]:
         """Every frame that can be decoded."""
         is_file = isinstance(self.source, Path) and self.source.is_file()
-        if is_file and self.container.format.name in _TIME_EVERY_PACKET and cores() > 1:
+        if is_file and FrameThreads.suit(self.stream):
             self._threads = FrameThreads(self.stream)
         end = step = Fraction(0)
         previous, position = None, None

@@ -48,7 +48,8 @@ class Plan(NamedTuple):
         results: for each node that runs on bytes, by its output, the tensor that it then makes.
             That is the output of its ReLU if it has one, since bytes saturate at zero anyway.
         scales: of the tensors that those nodes read and make.
-        grams: for `round_to_grid`, by the output of each convolution that is small enough.
+        grams: for `round_to_grid`, by the output of each convolution that is small enough and
+            computes in integers: one of those nodes, or a head of 1x1.
     """
 
     results: dict[str, str]
@@ -67,6 +68,7 @@ def calibrate(
         node
         for node in graph.nodes
         if _is_conv(graph, node) and node.input[0] in tensors
+        if node.output[0] in results or graph.filters(node)[0].shape[2:] == (1, 1)
         if graph.filters(node)[0][0].size <= MAX_INPUTS
     ]
     session = open_session(graph.with_outputs(tensors).SerializeToString(), Path("int8"))
