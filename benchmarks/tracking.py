@@ -1,4 +1,4 @@
-"""Scores `multibox track`, with its default settings, on the two TUD sequences of MOT15.
+"""Scores `multibox track`, with its default settings, on videos such as MOT15's TUD sequences.
 
     pip install trackeval
     python benchmarks/tracking.py ../shared/data/video lite base [--size 416]
@@ -9,7 +9,7 @@ TrackEval's. Line counts are compared with those of the true tracks, at three up
 Very small people have no labels, so MOTA is also given without the false boxes that are lower than
 the sequence's lowest label. A box is false if it overlaps no label by an IoU of 0.5.
 
-The labels are taken to belong to a video's last frames. The usual copies of these two videos begin
+The labels are taken to belong to a video's last frames. The usual copies of the TUD videos begin
 with one more frame, which has white boxes drawn into it and no labels.
 """
 
@@ -55,7 +55,7 @@ def true_crossings(truth, x):
 
 
 def report(model, size, video):
-    """Print the scores, and return how far each line count is from the truth."""
+    """Print the scores. Return them, and how far each line count is from the truth."""
     table = np.loadtxt(video.with_suffix(".gt.txt"), delimiter=",")
     truth, rows = np.column_stack([table[:, :2], xywh_to_xyxy(table[:, 2:6])]), []
     summary = multibox.track(
@@ -86,7 +86,7 @@ def report(model, size, video):
         errors += [abs(sum(ours.values()) - true) for (_, ours), true in counts]
         texts = (f"{way} {sum(ours.values())} (true {true})" for (way, ours), true in counts)
         print(f"  line at x={x}: {', '.join(texts)}")
-    return errors
+    return result, errors
 
 
 if __name__ == "__main__":
@@ -96,7 +96,9 @@ if __name__ == "__main__":
     parser.add_argument("--size", type=int, help="the input size, if not the model's own")
     arguments = parser.parse_args()
     for model in arguments.models:
-        errors = []
-        for name in ("TUD-Campus", "TUD-Stadtmitte"):
-            errors += report(model, arguments.size, arguments.folder / f"{name}.mp4")
-        print(f"\n{sum(e <= 1 for e in errors)} of {len(errors)} line counts are within one")
+        videos = [v for v in arguments.folder.glob("*.mp4") if v.with_suffix(".gt.txt").exists()]
+        reports = [report(model, arguments.size, video) for video in sorted(videos)]
+        errors = np.concatenate([errors for _, errors in reports])
+        means = {x: np.mean([r[x] for r, _ in reports]) for x in ("MOTA", "IDF1", "HOTA", "IDSW")}
+        print("\nMean " + "  ".join(f"{name} {mean:.3f}" for name, mean in means.items()))
+        print(f"{(errors <= 1).sum()} of {len(errors)} line counts are within one")

@@ -16,6 +16,7 @@ import multibox
 from multibox.core.spec import Calibration
 from multibox.inference.tracking.counting import Counting
 from multibox.inference.tracking.tracker import Tracking, TrackScores
+from multibox.media.video.pixels import FramePicture
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
 
@@ -72,8 +73,8 @@ def test_a_gap_is_filled_in_a_file_and_not_waited_for_in_a_live_source(video):
     assert ids(video(frames, live=True)) == [[1]] * 20 + [[]] * 10 + [[1]] * 10
 
 
-def test_a_track_ends_after_a_second_and_ids_begin_anew_in_each_video(video):
-    frames = [[(100, 100, 0.8, 0)]] * 3 + [[]] * 30 + [[(100, 100, 0.8, 0)]] * 3
+def test_a_track_ends_after_two_seconds_and_ids_begin_anew_in_each_video(video):
+    frames = [[(100, 100, 0.8, 0)]] * 3 + [[]] * 55 + [[(100, 100, 0.8, 0)]] * 3
     results = list(tracked(chain(video(frames), video(frames[:1], name="other.mp4"))))
     assert [result.detections.tracker_id.tolist() for result in results[-2:]] == [[2], [1]]
     assert [number for result in results for number in result.ended_tracks] == [1]
@@ -98,6 +99,43 @@ def test_objects_too_fast_to_overlap_themselves_keep_their_ids(video, rate, widt
 def test_what_appears_where_an_object_was_lost_is_it_only_if_of_its_class(video, kind, number):
     frames = [[(100, 100, 0.8, 0)]] * 5 + [[]] * 6 + [[(100, 100, 0.8, kind)]] * 5
     assert ids(video(frames))[-1] == [number]
+
+
+def dressed(results, colours):
+    """Each frame shows its boxes in its row of `colours`, at a quarter of the video's size."""
+    for result, row in zip(results, colours, strict=True):
+        image = Image.new("RGB", (160, 120), "grey")
+        for box, colour in zip(result.detections.xyxy / 4, row, strict=True):
+            image.paste(colour, tuple(box.astype(int)))
+        yield replace(result, frame=replace(result.frame, picture=FramePicture(np.array(image))))
+
+
+@pytest.mark.parametrize(("colour", "number"), [("#c83232", 1), ("#b42828", 1), ("#3232c8", 2)])
+def test_what_appears_where_an_object_was_lost_is_it_only_if_it_looks_alike(video, colour, number):
+    frames = [[(100, 100, 0.8, 0)]] * 5 + [[]] * 45 + [[(100, 100, 0.8, 0)]] * 5
+    colours = [["#c83232"]] * 5 + [[]] * 45 + [[colour]] * 5
+    assert ids(dressed(video(frames), colours))[-1] == [number]
+
+
+def test_an_object_may_change_its_colours_in_plain_sight(video):
+    frames = [[(100 + 4 * n, 100, 0.8, 0)] for n in range(20)]
+    assert ids(dressed(video(frames), [["white"]] * 10 + [["black"]] * 10)) == [[1]] * 20
+
+
+def test_people_who_meet_and_turn_back_keep_their_ids_by_their_colours(video):
+    gaps = [*range(100, 0, -20), *range(20, 120, 20)]
+    gaps.insert(5, 10)
+    frames = [[(320 - gap, 200, 0.9, 0), (320 + gap, 200, 0.8, 0)] for gap in gaps]
+    *_, last = tracked(dressed(video(frames, 5), [["red", "blue"]] * len(gaps)))
+    assert last.detections.tracker_id[last.detections.xyxy[:, 0].argsort()].tolist() == [1, 2]
+
+
+def test_a_weak_box_moves_its_track_less_than_a_confident_one(video):
+    def moved(score):
+        *_, last = tracked(video([[(100, 100, 0.9, 0)]] * 20 + [[(110, 100, score, 0)]]))
+        return last.detections.xyxy[0, 0] - 70
+
+    assert 0 < moved(0.2) < moved(0.9) / 3 < 10
 
 
 def test_a_jolt_of_the_camera_moves_every_track_also_a_hidden_one(video):

@@ -1,8 +1,8 @@
 """Which of a frame's boxes continues which track.
 
-The rounds are ByteTrack's (Zhang et al., 2022): confident boxes first, then weak ones, then the
-tracks that are not yet confirmed. A last round goes by distance, for boxes that moved too far to
-overlap.
+As in ByteTrack (Zhang et al., 2022), a weak box needs more overlap than a confident one, and the
+tracks that are not yet confirmed take what the others leave. A last round goes by distance, for
+boxes that moved too far to overlap. Where several pairs are possible, the boxes' colours weigh in.
 """
 
 from typing import NamedTuple, Self
@@ -12,10 +12,15 @@ import numpy as np
 from multibox.core.boxes import Bools, Floats, box_area, pairwise_intersection, pairwise_iou
 from multibox.core.nms import greedy_nms
 from multibox.detections import Detections
+from multibox.inference.tracking.appearance import colour_distances
 from multibox.inference.tracking.motion import to_centres, to_corners
 
 CONFIDENT_IOU, WEAK_IOU, NEW_IOU = 0.2, 0.5, 0.3
-"""The paper's least overlaps for its three rounds."""
+"""ByteTrack's least overlaps for a confident box, a weak box and a track that is not confirmed."""
+COLOUR_SCALE = 20
+"""At this distance between their colours, a pair of a track and a box is worth a quarter."""
+MAX_COLOUR_CHANGE = 25
+"""A box whose colours are further than this from those of a lost track is another object."""
 SAME_OBJECT_IOU = 0.7
 """Boxes of different classes that overlap this much are two names for one object."""
 MIN_CLASS_LIKENESS = 0.3
@@ -39,15 +44,17 @@ class Candidates(NamedTuple):
         confidence: `[N]`.
         votes: `[N, classes]`, the score of every class that the detector gave the object.
         is_confident: `[N]`, whether it is over its class's `confident` score.
+        colours: what `colours_in` reads in each.
     """
 
     xyxy: Floats
     confidence: Floats
     votes: Floats
     is_confident: Bools
+    colours: Floats
 
     @classmethod
-    def of(cls, found: Detections, confident: Floats) -> Self:
+    def of(cls, found: Detections, colours: Floats, confident: Floats) -> Self:
         """Boxes of one object under several classes are joined, and parts give way to wholes."""
         votes = np.zeros((len(found), len(found.classes)))
         votes[np.arange(len(found)), found.class_id] = found.confidence
@@ -55,11 +62,12 @@ class Candidates(NamedTuple):
             kept = greedy_nms(found.xyxy, found.confidence, SAME_OBJECT_IOU)
             owners = kept[pairwise_iou(found.xyxy, found.xyxy[kept]).argmax(axis=1)]
             np.maximum.at(votes, (owners, found.class_id), found.confidence)
-            found, votes = found[kept], votes[kept]
+            found, votes, colours = found[kept], votes[kept], colours[kept]
         is_confident = found.confidence > confident[found.class_id]
         wholes = (found.class_id[:, None] == found.class_id) & is_confident
         is_whole = ~(is_part(found.xyxy, found.xyxy) & wholes).any(axis=1)
-        return cls(*(x[is_whole] for x in (found.xyxy, found.confidence, votes, is_confident)))
+        fields = found.xyxy, found.confidence, votes, is_confident, colours
+        return cls(*(field[is_whole] for field in fields))
 
 
 def is_part(parts: Floats, wholes: Floats) -> Bools:
@@ -79,6 +87,7 @@ class Expected(NamedTuple):
         votes: `[M, classes]`, the sums of their boxes' votes.
         is_confirmed: `[M]`, whether each has an id.
         is_fresh: `[M]`, whether each was seen a moment ago.
+        colours: each one's `Appearance`.
     """
 
     boxes: Floats
@@ -86,18 +95,22 @@ class Expected(NamedTuple):
     votes: Floats
     is_confirmed: Bools
     is_fresh: Bools
+    colours: Floats
 
 
 def match(tracks: Expected, found: Candidates) -> dict[int, int]:
     """The row of `found` for each track that has one."""
     iou = pairwise_iou(to_corners(tracks.boxes), found.xyxy)
     is_alike = _unit(tracks.votes) @ _unit(found.votes).T > MIN_CLASS_LIKENESS
-    # An object may change its class in plain sight. One that appears with another is another.
-    iou *= is_alike | (tracks.is_fresh[:, None] & (iou > WEAK_IOU))
-    is_confirmed, gain = tracks.is_confirmed[:, None], iou * found.confidence
+    # An object may change its class or colours in plain sight. One that appears so is another.
+    is_confirmed, is_fresh = tracks.is_confirmed[:, None], tracks.is_fresh[:, None]
+    in_plain_sight = is_fresh & (iou > WEAK_IOU)
+    change = colour_distances(tracks.colours, found.colours)
+    iou *= in_plain_sight | (is_alike & (is_fresh | (change < MAX_COLOUR_CHANGE)))
+    gain = iou * found.confidence / (1 + (change / COLOUR_SCALE) ** 2) ** 2
     pairs: dict[int, int] = {}
-    _assign(pairs, gain, is_confirmed & found.is_confident & (iou > CONFIDENT_IOU))
-    _assign(pairs, iou, is_confirmed & tracks.is_fresh[:, None] & (iou > WEAK_IOU))
+    is_close = in_plain_sight | (found.is_confident & (iou > CONFIDENT_IOU))
+    _assign(pairs, gain, is_confirmed & is_close)
     _assign(pairs, gain, ~is_confirmed & (iou > NEW_IOU))
     if len(pairs) < len(tracks.boxes) and len(pairs) < len(found.xyxy):
         boxes, size = to_centres(found.xyxy), tracks.boxes[:, None, 2:]
@@ -105,7 +118,7 @@ def match(tracks: Expected, found: Candidates) -> dict[int, int]:
         shared = np.minimum(size, boxes[:, 2:]).prod(axis=-1)
         shape_iou = shared / (size.prod(axis=-1) + box_area(found.xyxy) - shared)
         is_near = distance < np.minimum(MAX_DEVIATIONS * tracks.deviation, MAX_JUMP)[:, None]
-        may_jump = is_alike & found.is_confident & tracks.is_fresh[:, None]
+        may_jump = is_alike & found.is_confident & is_fresh
         may_jump &= is_near & (shape_iou > JUMP_SHAPE_IOU)
         _assign(pairs, shape_iou / (1 + distance), may_jump)
     return pairs

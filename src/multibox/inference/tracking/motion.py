@@ -38,9 +38,9 @@ class Motion:
         self._covariance += drift
         self._velocity_variance += seconds * VELOCITY_VARIANCE_PER_SECOND
 
-    def correct(self, box: Floats) -> None:
-        """Take in a measurement."""
-        total, error = self.variance + MEASUREMENT_VARIANCE, box - self.box
+    def correct(self, box: Floats, doubt: float) -> None:
+        """Take in a measurement, whose error is taken to be `doubt` times the usual one."""
+        total, error = self.variance + MEASUREMENT_VARIANCE * doubt**2, box - self.box
         gain, velocity_gain = self.variance / total, self._covariance / total
         self.box = self.box + gain * error
         self._velocity = self._velocity + velocity_gain * error

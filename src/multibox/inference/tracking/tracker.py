@@ -15,14 +15,15 @@ from multibox.detections import Detections
 from multibox.inference.detector import Detector
 from multibox.inference.result import Result
 from multibox.inference.sources import Source
+from multibox.inference.tracking.appearance import Appearance, colours_in
 from multibox.inference.tracking.matching import Candidates, Expected, camera_shift, is_part, match
 from multibox.inference.tracking.motion import Motion, to_centres, to_corners
 from multibox.media.video import Frame
 
-LOST_SECONDS = 1.0
-"""How long an object may go unseen and keep its id, as in ByteTrack."""
+LOST_SECONDS = 2.0
+"""How long an object may go unseen and keep its id."""
 LOST_FRAMES = 3
-"""The same in frames, for video so slow that a second holds fewer."""
+"""The same in frames, for video so slow that those seconds hold fewer."""
 FRESH_SECONDS = 0.11
 """An object that is missed for no longer than this is still taken to be in sight. It is not a whole
 number of frames at any usual rate, where a camera's jitter would decide."""
@@ -122,7 +123,7 @@ class _Track:
     """
 
     def __init__(self, box: Floats, classes: int) -> None:
-        self.motion, self.votes = Motion(box), np.zeros(classes)
+        self.motion, self.appearance, self.votes = Motion(box), Appearance(), np.zeros(classes)
         self.seen: deque[_Seen] = deque()
         self.origin: Floats | None = box
         self.number = self.hits = 0
@@ -169,11 +170,14 @@ class _Video:
 
         found = result.detections[box_area(result.detections.xyxy) > 0]
         found = replace(found, xyxy=found.xyxy * (self._size / corner_scale(result.size)))
-        candidates = Candidates.of(found, self._confident)
+        colours = colours_in(frame.picture.at_any_size(), found.xyxy / self._size)
+        candidates = Candidates.of(found, colours, self._confident)
         boxes, pairs = to_centres(candidates.xyxy), self._match(candidates)
         for index, track in enumerate(self._tracks):
             if index in pairs:
-                track.motion.correct(boxes[pairs[index]])
+                # A box that scores less than its object can is likely to show only a part of it.
+                doubt = max(track.best / candidates.confidence[pairs[index]], 1)
+                track.motion.correct(boxes[pairs[index]], doubt)
             else:
                 track.unseen += step
                 track.motion.hold_size()
@@ -184,6 +188,7 @@ class _Video:
             track, confidence = self._tracks[index], float(candidates.confidence[row])
             track.seen.append(_Seen(self._time, track.motion.box, confidence))
             track.votes += candidates.votes[row]
+            track.appearance.add(candidates.colours[row], confidence, step)
             track.unseen, track.best = 0.0, max(track.best, confidence)
             track.hits += bool(candidates.is_confident[row])
             needed = 1 if is_first else max(round(CONFIRM_SECONDS / step), 2)
@@ -250,6 +255,7 @@ class _Video:
             np.array([track.votes for track in self._tracks]),
             np.array([track.number > 0 for track in self._tracks]),
             np.array([track.unseen <= FRESH_SECONDS for track in self._tracks]),
+            np.array([track.appearance.colours for track in self._tracks]),
         )
         pairs = match(tracks, found)
         if (shift := camera_shift(tracks, found, pairs)) is None:

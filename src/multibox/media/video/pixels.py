@@ -81,6 +81,7 @@ class FramePicture:
         if _needs_more_than_scaling(frame):
             frame = as_frame(_rgb(frame, size))
         self._frame, self.size = frame, self._stored(size)
+        self._resized: Pixels | None = None
         keeps_own = frame.colorspace in _LIKE_BT601 and not frame.format.is_rgb
         self.matrix = _BT601 if keeps_own else _BT709
 
@@ -95,8 +96,14 @@ class FramePicture:
     def resized(self, size: Size) -> Pixels:
         """RGB at a network's input size, scaled and converted in one step."""
         if self._frame.format.is_rgb or size == self.size:
-            return resize(self.pixels, size)
-        return self._turned(resize_frame(self._frame, self._stored(size)))
+            self._resized = resize(self.pixels, size)
+        else:
+            self._resized = self._turned(resize_frame(self._frame, self._stored(size)))
+        return self._resized
+
+    def at_any_size(self) -> Pixels:
+        """RGB at the size that costs least, which is the last one that `resized` has made."""
+        return self.pixels if self._resized is None else self._resized
 
     def canvas(self) -> Canvas:
         """A copy in YUV 4:2:0 and video range, to draw on and to encode."""
