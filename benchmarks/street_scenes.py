@@ -4,8 +4,8 @@
     python benchmarks/street_scenes.py coco-part scenes
     python benchmarks/tracking.py scenes lite
 
-People are cut out of a data set's training pictures with GrabCut, and walk over its pictures of empty
-streets. So the detector is the real one, and errs as it does where people hide one another.
+People are cut out of a data set's training pictures with GrabCut, and walk over its pictures of
+empty streets. So the detector is the real one, and errs as it does where people hide one another.
 The scenes differ in the camera's height, its frame rate and whether it moves. As in MOTChallenge's
 files, a hidden person keeps a label.
 """
