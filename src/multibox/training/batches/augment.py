@@ -72,10 +72,15 @@ def sample_patches(canvas: Tensor, targets: Targets, settings: Augmentation) -> 
 
     options = canvas.new_tensor([math.inf if x is None else x for x in settings.patch_ious])
     needed = options[(_uniform(canvas, 1) * len(options)).long()]
-    boxes, valid = targets.boxes[:, None], targets.valid[:, None]
-    overlap = (iou(trials[:, :, None], boxes) * valid).amax(dim=-1)
-    holds_one = (covers(trials[:, :, None], _centres(boxes)) & valid).any(dim=-1)
-    good = (sides <= 1).all(dim=-1) & (overlap >= needed) & (holds_one | ~valid.any(dim=-1))
+    # A row for each object, since most of a large batch's targets are padding.
+    picture, number = targets.valid.nonzero(as_tuple=True)
+    boxes, theirs = targets.boxes[picture, number, None], trials[picture]
+    overlaps, holds_one = (
+        torch.zeros(trials.shape[:2], dtype=torch.bool).index_add_(0, picture, by_object)
+        for by_object in (iou(theirs, boxes) >= needed[picture], covers(theirs, _centres(boxes)))
+    )
+    empty = ~targets.valid.any(dim=1, keepdim=True)
+    good = (sides <= 1).all(dim=-1) & torch.where(empty, needed <= 0, overlaps & holds_one)
     first = trials.take_along_dim(good.byte().argmax(dim=1)[:, None, None], dim=1)[:, 0]
     return torch.where(good.any(dim=1, keepdim=True), first, canvas)
 

@@ -36,8 +36,8 @@ class PictureFeed:
         self._dataset, self._state, self._processes = dataset, state, processes
         spec, mine = state.spec, processes.shard(dataset.splits["train"])
         size = stored_size(spec.size, len(mine), cache_bytes)
-        pin = processes.device.type == "cuda"
-        self._loader = Loader(mine, size, cache_bytes, spec.antialias, processes.threads, pin)
+        gpu = processes.device if processes.device.type == "cuda" else None
+        self._loader = Loader(mine, size, cache_bytes, spec.antialias, processes.threads, gpu)
 
     def batches(self) -> Iterator[Batch]:
         """Yield batches without end, from the run's current step on."""

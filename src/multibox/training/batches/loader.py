@@ -31,7 +31,8 @@ def stored_size(size: Size, pictures: int, cache_bytes: int) -> Size:
 class Loader:
     """Gives pictures at one size. It keeps the first that it decodes, up to `cache_bytes`.
 
-    Each thread makes a whole batch. With `pin`, it does so in memory that a GPU can copy from.
+    Each thread makes a whole batch. Given a CUDA `gpu`, it also copies the batch there, on a stream
+    that does not hold up the GPU's other work.
     """
 
     def __init__(
@@ -41,11 +42,12 @@ class Loader:
         cache_bytes: int,
         antialias: bool = True,
         threads: int = 1,
-        pin: bool = False,
+        gpu: torch.device | None = None,
     ) -> None:
         self.samples = samples
         self.unreadable: set[int] = set()
-        self._size, self._antialias, self._threads, self._pin = size, antialias, threads, pin
+        self._size, self._antialias, self._threads = size, antialias, threads
+        self._stream = torch.cuda.Stream(gpu) if gpu else None
         room = min(len(samples), cache_bytes // (size[0] * size[1] * 3))
         self._cache = np.empty((room, size[1], size[0], 3), np.uint8)
         self._slots: dict[int, int] = {}
@@ -67,8 +69,17 @@ class Loader:
 
     def _batch(self, indices: Sequence[int]) -> tuple[Tensor, list[int]]:
         shape = len(indices), self._size[1], self._size[0], 3
-        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self._pin)
-        np.stack([self._pixels(index) for index in indices], out=pixels.numpy())
+        pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self._stream is not None)
+        if all(index in self._slots for index in indices):
+            # One call, where a copy for each picture would keep taking the GIL from the steps.
+            # In its default mode, `take` would go through a buffer.
+            self._cache.take([self._slots[i] for i in indices], 0, pixels.numpy(), "clip")
+        else:
+            np.stack([self._pixels(index) for index in indices], out=pixels.numpy())
+        if self._stream is not None:
+            with torch.cuda.stream(self._stream):
+                pixels = pixels.to(self._stream.device)
+            pixels.record_stream(torch.cuda.default_stream(pixels.device))
         return pixels.permute(0, 3, 1, 2), list(indices)
 
     def _pixels(self, index: int) -> Pixels:

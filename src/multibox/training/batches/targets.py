@@ -7,13 +7,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from multibox.core.boxes import corner_scale
 from multibox.data.dataset import Sample
 
 
 def to_device(tensor: Tensor, device: torch.device) -> Tensor:
     """Copy a tensor from the CPU. From pinned memory, that does not wait for a GPU's other work."""
-    if device.type == "cuda":
+    if device.type == "cuda" and tensor.is_cpu:
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
 
@@ -68,11 +67,13 @@ def pad_targets(samples: Sequence[Sample], classes: int) -> Targets:
     used = np.arange(max(counts.max(), 1)) < counts[:, None]
     boxes = np.zeros((*used.shape, 4), np.float32)
     class_id, crowd = np.zeros(used.shape, np.int64), np.zeros_like(used)
-    boxes[used] = np.concatenate([sample.xyxy / corner_scale(sample.size) for sample in samples])
+    scales = np.tile([sample.size for sample in samples], 2).repeat(counts, axis=0)
+    boxes[used] = np.concatenate([sample.xyxy for sample in samples]) / scales
     class_id[used] = np.concatenate([sample.class_id for sample in samples])
     crowd[used] = np.concatenate([sample.crowd for sample in samples])
     targets = Targets(*map(torch.from_numpy, (boxes, class_id, used & ~crowd, crowd)))
     if not any(sample.unlabelled for sample in samples):
         return targets
-    unlabelled = [np.isin(np.arange(classes), sample.unlabelled) for sample in samples]
-    return targets._replace(unlabelled=torch.from_numpy(np.stack(unlabelled)))
+    rows = {ids: np.isin(np.arange(classes), ids) for ids in {s.unlabelled for s in samples}}
+    unlabelled = np.array([rows[sample.unlabelled] for sample in samples])
+    return targets._replace(unlabelled=torch.from_numpy(unlabelled))
