@@ -75,7 +75,12 @@ def resize(pixels: Pixels, size: Size, antialias: bool = True) -> Pixels:
 def resize_frame(frame: VideoFrame, size: Size) -> Pixels:
     """Resize a frame of any format bilinearly, to RGB."""
     # A planar result is faster to make than a packed one, even with the packing counted.
-    return np.asarray(convert(frame, size, "gbrp", _local.threads).to_ndarray(), np.uint8)
+    # PyAV 19 would pack it on threads of its own, which a forked child would wait for.
+    green, blue, red = (
+        np.frombuffer(memoryview(plane), np.uint8).reshape(size[1], -1)[:, : size[0]]
+        for plane in convert(frame, size, "gbrp", _local.threads).planes
+    )
+    return np.stack([red, green, blue], axis=-1)
 
 
 def convert(
