@@ -1,6 +1,7 @@
 """Uses an installed multibox as a user would, on inputs that it makes. `.ci/installs` runs it."""
 
 import json
+import multiprocessing
 import re
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from typing import Any
 import av
 from PIL import Image
 
+from multibox import Detector
 from multibox.model.weights.locate import SAMPLE_PHOTO
 
 MULTIBOX = [sys.executable, "-m", "multibox"]
@@ -33,7 +35,7 @@ def has_person(result: dict[str, Any]) -> bool:
 
 
 def plain() -> None:
-    """Detect in a picture and a video, score, and write a report."""
+    """Detect in a picture, a video and a forked process, score, and write a report."""
     assert not find_spec("torch")
     photo = Image.open(SAMPLE_PHOTO)
     for folder in ("images", "labels"):
@@ -50,6 +52,11 @@ def plain() -> None:
     assert [has_person(json.loads(line)) for line in lines.splitlines()] == [True] * (1 + FRAMES)
     with av.open(next(Path("found").rglob("*.mp4"))) as drawn:
         assert len(list(drawn.decode(video=0))) == FRAMES
+
+    detector = Detector()
+    found = detector(photo)
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(detector, [photo]).get(60).to_records() == found.to_records()
 
     scores = json.loads(run("eval", "data", "-m", "lite", "--json", "--out", "report"))
     assert scores["voc07_map"] > 0.9, scores
