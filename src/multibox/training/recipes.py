@@ -198,10 +198,17 @@ class Situation(NamedTuple):
         """Whether there are `VERY_LARGE_DATA` pictures or more."""
         return self.pictures >= VERY_LARGE_DATA
 
+    @property
+    def continuing(self) -> bool:
+        """Whether a detector goes on with its own classes, on very large data."""
+        return self.very_large and self.fine_tuning and not self.new_classes
+
 
 def general(situation: Situation) -> Recipe:
     """Train everything with AdamW. This serves every design that has no line in `RECIPES`."""
     large, very_large = situation.large, situation.very_large
+    # A CPU sees very large data too few times to overfit it, unless it has been through it before.
+    seen_seldom = very_large and situation.on_cpu and not situation.continuing
     return Recipe(
         epochs=60 if large else 40,
         batch=(8 if situation.on_cpu else 32) * situation.processes if large else 8,
@@ -214,8 +221,7 @@ def general(situation: Situation) -> Recipe:
         first_scale=0.75 if very_large else (0.6 if large else 0.7) if situation.on_cpu else 1.0,
         multi_scale=very_large,
         rare_share=0.03 if very_large else 0.0,
-        # A CPU sees very large data too few times to overfit it.
-        augmentation=STRONG if large and not (very_large and situation.on_cpu) else GENTLE,
+        augmentation=STRONG if large and not seen_seldom else GENTLE,
     )
 
 
@@ -224,19 +230,15 @@ def lite(situation: Situation) -> Recipe:
 
     A short run on little data has a few hundred steps to learn new classes, over features that are
     already good, so their head learns faster than the rest. Known classes only lose by that.
-    A detector that goes on with its own classes on very large data would unlearn at the full rate,
-    and may have seen those pictures often enough to overfit them.
+    A detector that goes on with its own classes on very large data would unlearn at the full rate.
     """
-    recipe = general(situation)
-    continuing = situation.very_large and situation.fine_tuning and not situation.new_classes
     return replace(
-        recipe,
+        general(situation),
         batch=32 * situation.processes if situation.large else 8,
         optimizer="muon",
-        lr=3e-3 if continuing else 1e-2 if situation.large else 5e-3,
+        lr=3e-3 if situation.continuing else 1e-2 if situation.large else 5e-3,
         backbone_lr_scale=0.08 if situation.very_large else 0.03 if situation.large else 0.05,
         class_lr_scale=6.0 if situation.new_classes and not situation.large else 1.0,
-        augmentation=STRONG if continuing else recipe.augmentation,
         cpu_bfloat16=True,
     )
 
