@@ -60,6 +60,14 @@ def test_boxes_are_the_networks_own_in_pixels_of_the_whole_picture(owl):
     assert found.class_id.tolist() == ids.tolist()
 
 
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+def test_a_gpu_gives_the_cpus_boxes(owl):
+    photo = Picture(Image.open(picture("a.png")), (200, 160))
+    ours, exact = (ZeroShotDetector("owl", "main", ["cat"], on)(photo, 0) for on in ("cuda", "cpu"))
+    np.testing.assert_allclose(ours.xyxy, exact.xyxy, atol=0.5)
+    np.testing.assert_allclose(ours.confidence, exact.confidence, atol=0.01)
+
+
 def test_a_folder_labels_photos_and_other_weights_are_asked_again(owl, cli):
     picture("photos/a.jpg")
     command = "label", "photos", "--classes", "cat", "-m", "owl", "--out", "draft"
