@@ -26,7 +26,8 @@ def colours_in(pixels: Pixels, boxes: Floats) -> Floats:
 
 def colour_distances(a: Floats, b: Floats) -> Floats:
     """The `[M, N]` root mean square differences between two sets of colours, in levels of 255."""
-    return np.asarray(np.sqrt(np.square(a[:, None] - b).mean(axis=-1)))
+    squares = np.square(a).sum(axis=1)[:, None] + np.square(b).sum(axis=1) - 2 * a @ b.T
+    return np.asarray(np.sqrt(squares.clip(min=0) / a.shape[1]))
 
 
 class Appearance:
