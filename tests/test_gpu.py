@@ -10,7 +10,7 @@ import multibox
 from multibox.core.boxes import pairwise_iou
 from multibox.core.errors import MultiboxError
 from multibox.model.files import describe, load_model, save_model
-from multibox.model.weights.locate import ASSETS
+from multibox.model.weights.locate import SAMPLE_PHOTO
 from multibox.training.batches.augment import augment
 from multibox.training.batches.loader import Loader
 from multibox.training.distributed import ProcessGroup
@@ -41,7 +41,7 @@ def score_of(run):
 
 @pytest.mark.parametrize("model", ["lite", "classic"])
 def test_the_gpu_is_the_default_and_finds_what_the_cpu_does(model):
-    detector, photo = multibox.Detector(model), ASSETS / "sample.jpg"
+    detector, photo = multibox.Detector(model), SAMPLE_PHOTO
     assert detector.runtime.name == "torch on cuda"
     exact = multibox.Detector(model, device="cpu", runtime="torch")(photo)
     assert len(exact)
@@ -140,7 +140,7 @@ def test_base_learns_with_its_backbone_running_at_every_step(shapes, no_report):
 def test_a_kept_branch_runs_beside_the_new_one(shapes):
     run = multibox.train(shapes, keep="person", **SHORT)
     detector, (picture, rows) = multibox.Detector(run), shapes_picture(np.random.default_rng(1))
-    assert "person" in detector(ASSETS / "sample.jpg").class_name
+    assert "person" in detector(SAMPLE_PHOTO).class_name
     assert sorted(detector(picture).class_name) == sorted(("red", "blue")[r[0]] for r in rows)
 
 

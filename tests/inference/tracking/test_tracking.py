@@ -123,8 +123,7 @@ def test_an_object_may_change_its_colours_in_plain_sight(video):
 
 
 def test_people_who_meet_and_turn_back_keep_their_ids_by_their_colours(video):
-    gaps = [*range(100, 0, -20), *range(20, 120, 20)]
-    gaps.insert(5, 10)
+    gaps = [100, 80, 60, 40, 20, 10, 20, 40, 60, 80, 100]
     frames = [[(320 - gap, 200, 0.9, 0), (320 + gap, 200, 0.8, 0)] for gap in gaps]
     *_, last = tracked(dressed(video(frames, 5), [["red", "blue"]] * len(gaps)))
     assert last.detections.tracker_id[last.detections.xyxy[:, 0].argsort()].tolist() == [1, 2]

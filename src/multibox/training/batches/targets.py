@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from multibox.core.boxes import corner_scale
 from multibox.data.dataset import Sample
 
 
@@ -67,7 +68,7 @@ def pad_targets(samples: Sequence[Sample], classes: int) -> Targets:
     used = np.arange(max(counts.max(), 1)) < counts[:, None]
     boxes = np.zeros((*used.shape, 4), np.float32)
     class_id, crowd = np.zeros(used.shape, np.int64), np.zeros_like(used)
-    scales = np.tile([sample.size for sample in samples], 2).repeat(counts, axis=0)
+    scales = np.repeat([corner_scale(sample.size) for sample in samples], counts, axis=0)
     boxes[used] = np.concatenate([sample.xyxy for sample in samples]) / scales
     class_id[used] = np.concatenate([sample.class_id for sample in samples])
     crowd[used] = np.concatenate([sample.crowd for sample in samples])
