@@ -47,7 +47,7 @@ def main():
     for detector, times in zip(detectors, zip(*turns, strict=True), strict=True):
         line = f"{detector.name:32} {detector.runtime.name:28} {statistics.median(times):6.1f} ms"
         if detector.name not in options.beside:
-            found = detect_all(detector, samples, data.classes)
+            found = list(detect_all(detector, samples, data.classes)[0].values())
             line += f"  voc07_map {mean_average_precision(curves(samples, found))[0]:.4f}"
         print(line, flush=True)
 

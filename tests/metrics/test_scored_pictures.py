@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 from helpers import TINY_MODEL, picture, shapes_dataset, write
 from msgspec.structs import replace
+from PIL import Image
 
 import multibox
 from multibox.data.splits import holdouts_of, with_validation
+from multibox.media import images
 from multibox.training.run.folder import record_run_data
 from multibox.workflows.scoring import score_all
 
@@ -82,6 +84,24 @@ def test_copies_of_training_pictures_are_reported():
     assert scored("cells", detector, "val")[0] == ["val1.png"]
 
 
+def test_a_copy_is_found_though_it_was_saved_again_or_labelled_anew():
+    detector, _ = trained_on(shapes_dataset(Path("cells"), train=3, test=3))
+    pictures, labels = Path("cells/images"), Path("cells/labels")
+    Image.open(pictures / "train/train0.png").save(pictures / "test/test0.png", compress_level=0)
+    shutil.copy(labels / "train/train0.txt", labels / "test/test0.txt")
+    for split, comment in (("train", "one"), ("test", "another, longer one")):
+        Image.open(pictures / "train/train1.png").save(pictures / split / "a.jpg", comment=comment)
+        write(labels / split / "a.txt", f"0 0.5 0.5 0.{len(split)} 0.2")
+    assert "2 of the 4 test pictures are copies" in scored("cells", detector)[1]
+
+
+def test_only_the_scored_pictures_are_decoded_and_each_once(monkeypatch):
+    detector, _ = trained_on(shapes_dataset(Path("cells"), train=5, val=1, test=3))
+    decoded, decode = [], images._decode
+    monkeypatch.setattr(images, "_decode", lambda *args: decoded.append(1) or decode(*args))
+    assert len(scored("cells", detector)[0]) == len(decoded) == 3
+
+
 def test_a_cut_picture_is_left_out_and_named(cli):
     shapes_dataset(Path("cells"), val=3)
     cut = picture("cells/images/val/cut.jpg", (400, 400))
@@ -89,3 +109,9 @@ def test_a_cut_picture_is_left_out_and_named(cli):
     write("cells/labels/val/cut.txt", "0 0.5 0.5 0.2 0.2")
     code, out, err = cli("eval", "cells", "-m", MODEL)
     assert code == 0 and "3 pictures in" in out and "cut.jpg: unreadable" in err
+    code, out, err = cli("eval", "cells", "-m", MODEL, "-m", TINY_MODEL, "--out", "both")
+    assert code == 0 and err.count("cut.jpg") == 1 and "covers only" not in err
+    for file in Path("cells/images/val").glob("*.png"):
+        file.unlink()
+    code, _, err = cli("eval", "cells", "-m", MODEL)
+    assert code == 1 and "No picture to be scored can be read" in err

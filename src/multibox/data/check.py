@@ -1,28 +1,22 @@
 """Whether a data set is fit to train on: every picture decoded, leaks found, objects measured."""
 
-import hashlib
 import math
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
-from multibox.core.boxes import Floats, corner_scale, pairwise_iou
-from multibox.core.errors import MultiboxError
-from multibox.core.progress import track
+from multibox.core.boxes import Floats, pairwise_iou
 from multibox.core.spec import MAX_SIDE, Size
-from multibox.core.threads import cores, map_ahead
-from multibox.data.dataset import BROKEN, Dataset, Problem, Sample, by_kind, unreadable
+from multibox.data.copies import fingerprints, near_copies
+from multibox.data.dataset import BROKEN, Dataset, Problem, Sample, by_kind
 from multibox.data.provenance import without_overlooked
 from multibox.data.reading.grouping import LEAK
 from multibox.data.splits import with_validation
-from multibox.media.images import read_picture
 
 TINY = 12
 """An object under this many input pixels is hard to find, since the finest map's stride is 8."""
@@ -167,7 +161,7 @@ def check_dataset(
     usable = {name: samples for name, samples in splits.items() if samples}
     dataset = with_validation(replace(dataset, splits=usable, problems=problems), held_back)
     dataset = without_overlooked(_without_copies_of_validation(dataset, digests))
-    near = _near_copies(dataset, digests, thumbnails)
+    near = near_copies(dataset, digests, thumbnails)
     dataset = replace(dataset, problems=[*dataset.problems, *near])
 
     train = dataset.splits.get("train", [])
@@ -243,61 +237,6 @@ def _stacked(dataset: Dataset) -> Iterator[Problem]:
                 place = ", ".join(f"{value:.0f}" for value in xyxy[row])
                 kind = "stacked boxes, which may give one object two classes"
                 yield Problem(sample.image, kind, f"{names} at {place}")
-
-
-def _near_copies(
-    dataset: Dataset, digests: dict[Path, bytes | Problem], thumbnails: dict[Path, bytes]
-) -> Iterator[Problem]:
-    """Report scored pictures that look like a training picture and have its boxes, within 1%.
-
-    The boxes tell a resized or re-encoded copy from another scene before the same fixed camera.
-    """
-
-    def fractions(sample: Sample) -> Floats:
-        return np.sort(sample.xyxy / corner_scale(sample.size), axis=0)
-
-    def grey(sample: Sample) -> Floats:
-        return np.frombuffer(thumbnails[sample.image], np.uint8).astype(np.float64)
-
-    def objects(sample: Sample) -> tuple[int, ...]:
-        return tuple(sorted(sample.class_id.tolist()))
-
-    train: dict[tuple[int, ...], list[Sample]] = {}
-    for sample in dataset.splits.get("train", ()):
-        train.setdefault(objects(sample), []).append(sample)
-    train.pop((), None)
-    boxes = cache(lambda key: np.stack([fractions(sample) for sample in train[key]]))
-    for split in ("val", "test"):
-        for sample in (s for s in dataset.splits.get(split, ()) if objects(s) in train):
-            apart = abs(boxes(key := objects(sample)) - fractions(sample)).max(axis=(1, 2))
-            alike = (train[key][i] for i in np.flatnonzero(apart <= 0.01))
-            twin = next((s for s in alike if abs(grey(s) - grey(sample)).mean() <= 4), None)
-            if twin and digests[twin.image] != digests[sample.image]:
-                kind = "nearly the same as a training picture, which flatters the scores"
-                yield Problem(sample.image, kind, f"in {split}, like {twin.image}")
-
-
-def fingerprints(
-    files: Sequence[Path], threads: int | None = None
-) -> tuple[dict[Path, bytes | Problem], dict[Path, bytes]]:
-    """Decode the pictures, and return their digests (or why they are unreadable) and thumbnails."""
-    threads = threads or cores()
-    decoded = map_ahead(_decode, files, threads, 4 * threads)
-    digests, thumbnails = {}, {}
-    for file, outcome in zip(files, track(decoded, "Checking pictures", len(files)), strict=True):
-        digests[file], thumbnails[file] = outcome
-    return digests, thumbnails
-
-
-def _decode(file: Path) -> tuple[bytes | Problem, bytes]:
-    """Return the picture's digest, and its grey levels at 16x16."""
-    try:
-        image = read_picture(file, for_size=(64, 64)).image
-    except MultiboxError as error:
-        return unreadable(file, error), b""
-    image = image.reduce(1 + min(image.size) // 256)
-    thumbnail = image.convert("L").resize((16, 16), Image.Resampling.BOX)
-    return hashlib.sha1(image.tobytes()).digest(), thumbnail.tobytes()
 
 
 def boxes_per_class(samples: Sequence[Sample], classes: Sequence[str]) -> dict[str, int]:

@@ -206,7 +206,7 @@ def _detector(content: Content, suffix: str) -> Detector:
 def _compare(detectors: list[Detector], samples: list[Sample], classes: list[str]) -> Int8Trial:
     """Score and time the float and the int8 detector, which come in that order."""
     require_known_classes(detectors[0], classes)
-    found = [detect_all(detector, samples, classes) for detector in detectors]
+    found = [list(detect_all(each, samples, classes)[0].values()) for each in detectors]
     before, after = (mean_average_precision(curves(samples, each))[0] for each in found)
     if before - after > WORST_INT8_LOSS:
         loss = f"int8 takes voc07_map from {before:.3f} to {after:.3f} on {len(samples)} pictures"

@@ -12,8 +12,10 @@ from multibox.core.class_names import class_ids_in, missing_classes, require_cla
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.progress import log, track
-from multibox.data.check import check_dataset, fingerprints, summarise
-from multibox.data.dataset import Dataset, Problem, Sample
+from multibox.core.threads import batched, map_ahead
+from multibox.data.check import check_dataset, summarise
+from multibox.data.copies import copies_among
+from multibox.data.dataset import Dataset, Problem, Sample, unreadable
 from multibox.data.load import load_dataset
 from multibox.data.reading.text import read_json
 from multibox.data.splits import (
@@ -25,7 +27,7 @@ from multibox.data.splits import (
     with_same_holdout,
 )
 from multibox.detections import Detections
-from multibox.inference.detector import Detector
+from multibox.inference.detector import Detector, Prepared
 from multibox.metrics.operating_points import MIN_OBJECTS, Target
 from multibox.metrics.results_file import Results, read_results
 from multibox.metrics.scores import Scores, in_classes, score
@@ -70,14 +72,14 @@ def score_all(
         require_known_classes(model, names)
     warnings: list[str] = []
     whole, split = _unseen_split(whole, split, models, warnings)
-    whole = _checked(whole, split, models, warnings)
-    for line in summarise(whole.problems) if models else ():
-        log.warning("%s", line)
-    samples = whole.splits[split]
+    samples = _without_leak(whole, split, models, warnings)
     results = [read_results(Path(file), whole, samples, warnings) for file in files]
     for model in models:
-        found = dict(zip(samples, detect_all(model, samples, names), strict=True))
+        found, unread = detect_all(model, samples, names)
+        samples, whole = list(found), replace(whole, problems=[*whole.problems, *unread])
         results.append(Results(model.name, found, classes=model.classes))
+    for line in summarise(whole.problems) if models else ():
+        log.warning("%s", line)
     seen = _seen_by_all(samples, results, warnings)
     new_ids = class_ids_in(whole.classes, names)
     samples = [sample.renumbered(new_ids) for sample in seen] if classes else seen
@@ -111,11 +113,31 @@ def require_known_classes(detector: Detector, classes: Sequence[str]) -> None:
 
 def detect_all(
     detector: Detector, samples: Sequence[Sample], classes: Sequence[str]
-) -> list[Detections]:
-    """Detect in each sample down to the model's minimum score, whatever the threshold."""
+) -> tuple[dict[Sample, Detections], list[Problem]]:
+    """Detect down to the model's minimum score, whatever the threshold.
+
+    Pictures that cannot be read are left out and returned as problems. One must be left.
+    """
     scoring = detector.for_scoring(max(len(sample.xyxy) for sample in samples))
-    each = track(scoring.map(sample.image for sample in samples), "Scoring", len(samples))
-    return [in_classes(detections, classes) for detections in each]
+    unread: dict[Sample, Problem] = {}
+
+    def prepare(sample: Sample) -> Prepared | None:
+        try:
+            return scoring.prepare(sample.image)
+        except MultiboxError as error:
+            unread[sample] = unreadable(sample.image, error)
+            return None
+
+    inputs = map_ahead(prepare, samples, scoring.threads, scoring.ahead)
+    batches = batched(filter(None, track(inputs, "Scoring", len(samples))), scoring.batch)
+    found = [in_classes(each, classes) for batch in batches for each in scoring.run(batch)]
+    if not found:
+        raise MultiboxError(
+            f"{unread[samples[0]]}. No picture to be scored can be read. If they lie elsewhere, "
+            "name their folder with --images."
+        )
+    read = (sample for sample in samples if sample not in unread)
+    return dict(zip(read, found, strict=True)), [unread[s] for s in samples if s in unread]
 
 
 def _unseen_split(
@@ -206,45 +228,23 @@ def _with_holdout(
     return restored if grown else dataset
 
 
-def _checked(
+def _without_leak(
     dataset: Dataset, split: str, models: Sequence[Detector], warnings: list[str]
-) -> Dataset:
-    """Drop the pictures that models cannot read, and report copies of training pictures."""
+) -> list[Sample]:
+    """The split's samples. Copies of training pictures are reported, and left out of `val`."""
     samples = dataset.splits[split]
-    sizes = {sample.size for sample in samples}
-    train = [] if split == "train" else dataset.splits.get("train", [])
-    train = [sample for sample in train if sample.size in sizes and sample.image.exists()]
-    if not (models or train):
-        return dataset
-    files = list(dict.fromkeys(sample.image for sample in [*samples, *train]))
-    digests, _ = fingerprints(files)
-    unread = {s: problem for s in samples if isinstance(problem := digests[s.image], Problem)}
-    usable = [sample for sample in samples if sample not in unread]
-    trained = {digests[sample.image]: sample.image for sample in train}
-    copies = {s: trained[digests[s.image]] for s in usable if digests[s.image] in trained}
-    if not models:
-        usable, unread = samples, {}
-    elif not usable:
-        raise MultiboxError(
-            f"{unread[samples[0]]}. No picture of the {split} split can be read. If they lie "
-            "elsewhere, name their folder with --images."
-        )
-    if copies:
-        copy, original = next(iter(copies.items()))
-        effect = "A model that learned from those scores too high here."
-        if (
-            split == "val"
-            and len(copies) < len(usable)
-            and any(_trained_on(dataset, m) for m in models)
-        ):
-            usable = [sample for sample in usable if sample not in copies]
-            effect = "They are left out, as in training."
-        warnings.append(
-            f"{len(copies):,} of the {len(samples):,} {split} pictures are copies of training "
-            f"pictures: a leak. For example, {copy.image} is {original}. {effect}"
-        )
-    problems = list(dict.fromkeys([*dataset.problems, *unread.values()]))
-    return replace(dataset, splits=dataset.splits | {split: usable}, problems=problems)
+    copies = copies_among(samples, [] if split == "train" else dataset.splits.get("train", []))
+    if not copies:
+        return samples
+    (copy, original), rest = next(iter(copies.items())), [s for s in samples if s not in copies]
+    leave_out = split == "val" and rest and any(_trained_on(dataset, m) for m in models)
+    effect = "A model that learned from those scores too high here."
+    warnings.append(
+        f"{len(copies):,} of the {len(samples):,} {split} pictures are copies of training "
+        f"pictures: a leak. For example, {copy.image} is {original}. "
+        + ("They are left out, as in training." if leave_out else effect)
+    )
+    return rest if leave_out else samples
 
 
 def _seen_by_all(
