@@ -34,6 +34,8 @@ MIN_VALUES = 256
 STORED_ORDERS = {2: (1, 0), 4: (0, 2, 3, 1)}
 """By number of axes, how the file may order those of a tensor that the exporter has transposed."""
 QUANTISED = "_quantized"
+OTHER_SIZES = {"lite": ((320, 544), (352, 480), (544, 320))}
+"""Inputs of the same area as the model's own, which gain on tall and wide validation pictures."""
 
 
 def half_graph(model: Model) -> bytes:
@@ -129,7 +131,9 @@ def bundle(source: StrPath) -> None:
     weights = locate.ASSETS / f"{manifest.spec.name}.safetensors"
     # Rare classes pull the threshold with the best mean F1 down to where most boxes are wrong.
     # Without one of its own, the model takes the general default.
-    save_model(Model(network, replace(manifest, score_threshold=None)), weights, half=True)
+    other_sizes = OTHER_SIZES.get(manifest.spec.name, ())
+    manifest = replace(manifest, score_threshold=None, other_sizes=other_sizes)
+    save_model(Model(network, manifest), weights, half=True)
     model, backbone = load_model(weights), borrowed_backbone(weights)
     graph = borrowing_graph(model, backbone) if backbone else half_graph(model)
     write_atomically(weights.with_suffix(".onnx"), graph)

@@ -174,7 +174,7 @@ class Gated:
         assert self.gate.wait(30)
         self.seen += len(pixels)
         ones = np.ones((len(pixels), 1), int)
-        scores = pixels[:, 0, 0, :1] / 100
+        scores = np.array(pixels)[:, 0, 0, :1] / 100
         return PaddedDetections(ones[..., None] * [0.0, 0, 1, 1], scores, 0 * ones, ones[:, 0])
 
 

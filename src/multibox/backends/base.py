@@ -1,7 +1,7 @@
 """What every runtime and every exporter takes and gives."""
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Protocol, TypeVar, runtime_checkable
 
 import numpy as np
 
@@ -15,6 +15,9 @@ from multibox.detections import Array, PaddedDetections
 if TYPE_CHECKING:
     from multibox.model.files import Model
 
+T = TypeVar("T")
+Batch = Pixels | Sequence[Pixels]
+"""RGB pictures, each of `[height, width, 3]`."""
 Content = bytes | dict[str, bytes]
 """An export: one file, or the files of a folder by name."""
 DEFAULT_MIN_SCORE = 0.01
@@ -28,10 +31,10 @@ class Runtime(Protocol):
     manifest: Manifest
     batch: int
 
-    def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
-        """Detect in RGB `[batch, height, width, 3]` at the model's input size."""
+    def run(self, pixels: Batch, min_score: float) -> PaddedDetections[Array]:
+        """Detect in pictures of the model's input size."""
 
-    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
+    def dense(self, pixels: Batch) -> tuple[Floats, Floats]:
         """Before NMS: `[batch, boxes, 4]` corner fractions, `[batch, boxes, classes]` scores."""
 
 
@@ -40,7 +43,7 @@ class Resizable(Protocol):
     """A runtime that can work at other input sizes than the model's own.
 
     Attributes:
-        takes_any_size: whether its `run` takes them as it is.
+        takes_any_size: whether its `run` takes them as it is, and even several in one batch.
     """
 
     takes_any_size: bool
@@ -64,6 +67,16 @@ def runtime_for(runtime: Runtime, size: Size) -> Runtime:
             "Export it again at the size that you want."
         )
     return runtime.for_size(size)
+
+
+def by_size(work: Callable[[Pixels], Iterable[T]], pixels: Batch) -> list[T]:
+    """Each picture's result in order, from `work` on one stack for each size of picture."""
+    shapes = [picture.shape for picture in pixels]
+    results = {
+        shape: iter(work(np.stack([picture for picture in pixels if picture.shape == shape])))
+        for shape in set(shapes)
+    }
+    return [next(results[shape]) for shape in shapes]
 
 
 def with_numpy_nms(

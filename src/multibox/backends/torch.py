@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+import numpy as np
 import torch
 from msgspec.structs import replace
 
+from multibox.backends.base import Batch, by_size
 from multibox.core.boxes import Floats, Pixels
 from multibox.core.files import StrPath
 from multibox.core.spec import Size
@@ -43,17 +45,21 @@ class TorchRuntime:
         self._priors_at(size)
         return self
 
-    def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
-        """Detect in RGB `[batch, height, width, 3]`."""
+    def run(self, pixels: Batch, min_score: float) -> PaddedDetections[Array]:
+        """Detect in pictures of any sizes."""
         nms = replace(self.manifest.spec.nms, min_score=min_score)
-        with self._own_threads():
-            kept = non_max_suppression(*self._scored_boxes(pixels), nms)
-        return PaddedDetections(*(field.cpu().numpy() for field in kept))
 
-    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
-        """The corners and scores of every default box."""
+        def detect(alike: Pixels) -> Iterator[tuple[Array, ...]]:
+            kept = non_max_suppression(*self._scored_boxes(alike), nms)
+            return zip(*(field.cpu().numpy() for field in kept), strict=True)
+
         with self._own_threads():
-            boxes, scores = self._scored_boxes(pixels)
+            return PaddedDetections(*map(np.stack, zip(*by_size(detect, pixels), strict=True)))
+
+    def dense(self, pixels: Batch) -> tuple[Floats, Floats]:
+        """The corners and scores of every default box, in pictures of one size."""
+        with self._own_threads():
+            boxes, scores = self._scored_boxes(np.asarray(pixels))
         return boxes.float().cpu().numpy(), scores.float().cpu().numpy()
 
     @contextmanager

@@ -48,7 +48,9 @@ def info(model: ModelArgument = DEFAULT_MODEL, as_json: Json = False) -> None:
     newest, *kept = spec.branches_at()
     form = ", int8" if manifest.int8 else ", raw" if manifest.raw else ""
     print(f"Model       {spec.name} on {spec.backbone}, {newest.scores} scores{form}")
-    print(f"Input       {spec.size[0]}x{spec.size[1]}")
+    own, *others = ("{}x{}".format(*size) for size in (spec.size, *manifest.other_sizes))
+    by_shape = f", or by the picture's shape {', '.join(others)}" if others else ""
+    print(f"Input       {own}{by_shape}")
     print(f"Parameters  {manifest.parameters:,}")
     print(f"Classes     {len(spec.classes)}: {', '.join(spec.classes)}")
     if manifest.class_thresholds:

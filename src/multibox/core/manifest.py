@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from safetensors import SafetensorError, safe_open
 
 from multibox.core.errors import MultiboxError, first_line
-from multibox.core.spec import MAX_SIDE, Fraction, ModelSpec
+from multibox.core.spec import MAX_SIDE, Fraction, ModelSpec, Side
 
 T = TypeVar("T", bound="Stored")
 FORMAT_VERSION = 3
@@ -62,6 +62,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
 
     Attributes:
         maps: each feature map's width and height, branch after branch.
+        other_sizes: further input sizes, for pictures of another shape than the model's own input.
         score_threshold: the score with the best F1 on validation data, or that given to `export`.
         class_thresholds: thresholds by class name, which go before `score_threshold`.
         raw: an ONNX graph that ends before NMS.
@@ -72,6 +73,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
     spec: ModelSpec
     maps: tuple[tuple[Cells, Cells], ...]
     parameters: int
+    other_sizes: tuple[tuple[Side, Side], ...] = ()
     training: TrainingRecord | None = None
     score_threshold: Fraction | None = None
     class_thresholds: dict[str, Fraction] = {}

@@ -4,7 +4,7 @@ These types are stored in model files, so their limits are checked whenever a fi
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from numbers import Integral
 from typing import TYPE_CHECKING, Annotated, Any, Literal, Self, TypeVar
 
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MIN_SIDE = 32
 MAX_SIDE = 4096
+MAX_WIDENING = 9 / 8
 
 Size = tuple[int, int]
 """A size is a width and then a height."""
@@ -30,6 +31,17 @@ Score = TypeVar("Score", float, "Floats")
 
 PAPER_RATIOS = (2.0, 3.0)
 MAX_RATIOS = 8
+
+
+def size_for(picture: Size, sizes: Sequence[Size]) -> Size:
+    """The widest of the input sizes that hardly widens the picture, or else the narrowest.
+
+    A model learns mostly from landscape photos that are squeezed into its input. So it finds
+    objects that come out narrower than they are, and misses those that come out wider.
+    """
+    ordered = sorted(sizes, key=lambda size: size[0] / size[1], reverse=True)
+    limit = MAX_WIDENING * picture[0] / picture[1]
+    return next((size for size in ordered if size[0] / size[1] <= limit), ordered[-1])
 
 
 def checked_size(size: int | Size) -> Size:

@@ -10,13 +10,13 @@ from typing import Any, NamedTuple, Self, overload
 import numpy as np
 
 from multibox.backends import open_runtime
-from multibox.backends.base import Runtime, runtime_for
+from multibox.backends.base import Resizable, Runtime, by_size, runtime_for
 from multibox.core.boxes import Floats, Pixels, corner_scale
 from multibox.core.class_names import require_class_ids
 from multibox.core.errors import MultiboxError
 from multibox.core.files import StrPath
 from multibox.core.nms import kept_by_nms
-from multibox.core.spec import Size, checked_size
+from multibox.core.spec import Size, checked_size, size_for
 from multibox.core.threads import batched, cores, map_ahead
 from multibox.core.thresholds import Score, Thresholds
 from multibox.detections import Detections, suppress
@@ -50,7 +50,8 @@ class Detector:
     Args:
         model: `lite`, a run folder, a model file, or `torchvision:ssd300_vgg16`.
         size: the input size, as `640` or `(640, 384)`, width first. A larger one finds smaller
-            objects and takes longer. The default is the model's own.
+            objects and takes longer. The default is the model's own, which for the bundled `lite`
+            is a tall or a wide one of the same area where that suits a picture better.
         score: the minimum confidence to report, for all classes or by class: `0.5`, `{"cat": 0.2}`
             or `"0.5,cat=0.2"`. The default, also for classes that are not named, is the threshold
             that the model stores, or else 0.4.
@@ -67,7 +68,7 @@ class Detector:
 
     Attributes:
         name: the model as it was named, for messages and reports.
-        size: the input's width and height.
+        size: the input's width and height, but for pictures that `input_size` gives another.
         score: the threshold of every class that is not in `class_scores`.
         class_scores: thresholds by class name.
         iou: the threshold of NMS.
@@ -103,6 +104,8 @@ class Detector:
         self._spec = spec = self.manifest.spec
         self.size = asked or spec.size
         self.runtime: Runtime = runtime_for(model, self.size)
+        is_free = isinstance(self.runtime, Resizable) and self.runtime.takes_any_size
+        self._other_sizes = self.manifest.other_sizes if is_free and not (asked or tile) else ()
         self.classes = spec.classes
         chosen = Thresholds.stored_in(self.manifest).changed(score, self.classes)
         self.score, self.class_scores = chosen.default, chosen.by_class
@@ -194,16 +197,22 @@ class Detector:
         """How many prepared pictures should wait for `run`. Those for tiling may be huge."""
         return 1 if self._tile else max(self.batch, self.threads)
 
+    def input_size(self, picture: Size) -> Size:
+        """Return the size at which the network is given a picture of this width and height."""
+        return size_for(picture, [self.size, *self._other_sizes])
+
     def prepare(self, picture: "PictureLike | FramePicture", name: str | None = None) -> Prepared:
         """Decode and resize a picture for `run`. `name` is for messages."""
         spec = self._spec
         may_shrink = spec.antialias and not self._tile
         if isinstance(picture, FramePicture):
             if may_shrink:
-                return Prepared(picture.resized(self.size), picture.size)
+                return Prepared(picture.resized(self.input_size(picture.size)), picture.size)
             picture = picture.pixels
         pixels, size = to_pixels(picture, self.size if may_shrink else None, name)
-        return Prepared(pixels if self._tile else resize(pixels, self.size, spec.antialias), size)
+        if not self._tile:
+            pixels = resize(pixels, self.input_size(size), spec.antialias)
+        return Prepared(pixels, size)
 
     def run(self, inputs: Sequence[Prepared], score: Score | None = None) -> list[Detections]:
         """Run the network and NMS on a batch from `prepare`, and keep the chosen classes."""
@@ -232,7 +241,7 @@ class Detector:
         is_scoring = lowest <= float(np.float32(nms.min_score))
         if self.iou != nms.iou or (nms.candidates_per_class and not is_scoring):
             return self._with_own_nms(inputs, min_scores, is_scoring)
-        padded = self.runtime.run(np.stack([each.pixels for each in inputs]), lowest)
+        padded = self.runtime.run([each.pixels for each in inputs], lowest)
         results = padded.unpad([each.size for each in inputs], self.classes)
         for row, found in enumerate(results):
             if is_scoring:
@@ -251,10 +260,11 @@ class Detector:
     def _with_own_nms(
         self, inputs: Sequence[Prepared], min_scores: Floats, is_scoring: bool
     ) -> list[Detections]:
-        dense = self.runtime.dense(np.stack([each.pixels for each in inputs]))
+        pixels = [each.pixels for each in inputs]
+        dense = by_size(lambda alike: zip(*self.runtime.dense(alike), strict=True), pixels)
         counted = np.maximum(min_scores, self.manifest.default_score) if is_scoring else min_scores
         results = []
-        for each, boxes, scores in zip(inputs, *dense, strict=True):
+        for each, (boxes, scores) in zip(inputs, dense, strict=True):
             if np.count_nonzero(scores > counted) > MAX_CANDIDATES:
                 raise MultiboxError(
                     f"more boxes pass the score threshold than the limit of {MAX_CANDIDATES:,}. "

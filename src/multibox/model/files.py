@@ -37,10 +37,10 @@ class Model(NamedTuple):
     manifest: Manifest
 
     def at_size(self, size: Size) -> "Model":
-        """Return the model with another input size. The network is changed in place."""
+        """Return the model with this input size alone. The network is changed in place."""
         maps, spec = tuple(self.network.map_sizes(size)), replace(self.network.spec, size=size)
         self.network.spec = spec
-        return Model(self.network, replace(self.manifest, spec=spec, maps=maps))
+        return Model(self.network, replace(self.manifest, spec=spec, maps=maps, other_sizes=()))
 
 
 def describe(

@@ -11,7 +11,7 @@ from multibox.core.class_names import class_ids_in
 from multibox.core.errors import MultiboxError, needs_train_extra
 from multibox.core.files import StrPath, free_path, safe_name
 from multibox.core.progress import log
-from multibox.core.spec import Size
+from multibox.core.spec import Size, size_for
 from multibox.data.dataset import Dataset, Sample
 from multibox.data.load import as_dataset
 from multibox.data.reading.pairing import PictureIndex
@@ -44,6 +44,8 @@ def explain(
         from multibox.report.walkthrough import busiest_branch, run_forward, run_training_step
 
     whole = load_model(model or EXPLAINED_MODEL)
+    if others := whole.manifest.other_sizes:
+        whole = whole.at_size(size_for(picture.size, [whole.manifest.spec.size, *others]))
     loaded = busiest_branch(whole, np.asarray(picture.image))
     spec, threshold = loaded.manifest.spec, loaded.manifest.default_score
     pixels = resize(np.asarray(picture.image), spec.size, spec.antialias)

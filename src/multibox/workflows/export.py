@@ -103,8 +103,8 @@ def export(
         if int8 and dataset is None:
             raise MultiboxError("--int8 needs pictures to calibrate and score on. Add --data DATA.")
         loaded, trial = load_model(model), None
-        if size is not None:
-            loaded = loaded.at_size(size)
+        if size or format != "onnx" or raw or detection_output:
+            loaded = loaded.at_size(size or loaded.manifest.spec.size)
         if score is not None:
             loaded = loaded._replace(manifest=_with_thresholds(loaded.manifest, score, raw))
         content: Content

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from multibox.backends.base import DEFAULT_MIN_SCORE, ModelError, with_numpy_nms
+from multibox.backends.base import DEFAULT_MIN_SCORE, Batch, ModelError, with_numpy_nms
 from multibox.core.boxes import Floats, Pixels
 from multibox.core.errors import MultiboxError, first_line, needs_extra
 from multibox.core.files import StrPath
@@ -85,8 +85,8 @@ class LiteRTRuntime:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self._content, self._path, self._threads)
 
-    def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
-        """Detect in RGB `[batch, height, width, 3]` at the model's input size.
+    def run(self, pixels: Batch, min_score: float) -> PaddedDetections[Array]:
+        """Detect in pictures of the model's input size.
 
         Under the file's own threshold, its NMS is repeated here. As there, boxes are clipped to the
         picture only afterwards.
@@ -104,7 +104,7 @@ class LiteRTRuntime:
             passed.sum(axis=1),
         )
 
-    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
+    def dense(self, pixels: Batch) -> tuple[Floats, Floats]:
         """The corners and scores of every default box."""
         boxes, scores = self.unclipped(pixels)
         return boxes.clip(0, 1), scores
@@ -116,7 +116,7 @@ class LiteRTRuntime:
             boxes[..., [1, 0, 3, 2]], scores, ids.astype(int), count.astype(int)
         )
 
-    def unclipped(self, pixels: Pixels) -> tuple[Floats, Floats]:
+    def unclipped(self, pixels: Batch) -> tuple[Floats, Floats]:
         """As `dense`, with the boxes that the file's own NMS compares."""
         each = (self._invoke(picture, DENSE_TENSORS) for picture in pixels)
         offsets, scores, priors = (np.stack(each) for each in zip(*each, strict=True))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from multibox.backends.base import ModelError, with_numpy_nms
+from multibox.backends.base import Batch, ModelError, with_numpy_nms
 from multibox.core.boxes import Floats, Pixels
 from multibox.core.errors import MultiboxError, needs_extra
 from multibox.core.files import StrPath
@@ -115,11 +115,11 @@ class NcnnRuntime:
         except ValueError as error:
             raise self._damaged(str(error)) from error
 
-    def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
-        """Detect in RGB `[batch, height, width, 3]` at the model's input size."""
+    def run(self, pixels: Batch, min_score: float) -> PaddedDetections[Array]:
+        """Detect in pictures of the model's input size."""
         return with_numpy_nms(*self.dense(pixels), self.manifest.spec.nms, min_score)
 
-    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
+    def dense(self, pixels: Batch) -> tuple[Floats, Floats]:
         """The corners and scores of every default box."""
         boxes, scores = zip(*map(self._dense, pixels), strict=True)
         return np.stack(boxes), np.stack(scores)

@@ -9,7 +9,7 @@ from weakref import WeakSet
 
 import numpy as np
 
-from multibox.backends.base import ModelError
+from multibox.backends.base import Batch, ModelError
 from multibox.backends.onnx.session import (
     DENSE_OUTPUTS,
     DETECTION_OUTPUT,
@@ -117,14 +117,14 @@ class OnnxRuntime:
         with needs_train_extra(f"{self._path} takes only {own}, so running it at {wanted}"):
             return OnnxRuntime(_export(self._weights, size), self._path, self._threads)
 
-    def run(self, pixels: Pixels, min_score: float) -> PaddedDetections[Array]:
-        """Detect in RGB `[batch, height, width, 3]`."""
+    def run(self, pixels: Batch, min_score: float) -> PaddedDetections[Array]:
+        """Detect in each picture."""
         found = PaddedDetections(*self._outputs(pixels, min_score, dense=False))
         self._check(found, len(pixels))
         return found
 
-    def dense(self, pixels: Pixels) -> tuple[Floats, Floats]:
-        """The corners and scores of every default box."""
+    def dense(self, pixels: Batch) -> tuple[Floats, Floats]:
+        """The corners and scores of every default box, in pictures of one size."""
         boxes, scores = self._outputs(pixels, 1, dense=True)
         if scores.shape != (*boxes.shape[:2], len(self.manifest.spec.classes)):
             raise self._damaged("its scores are not those of the classes that it names")
@@ -132,20 +132,23 @@ class OnnxRuntime:
             raise self._damaged("its results are not numbers")
         return boxes, scores
 
-    def _outputs(self, pixels: Pixels, min_score: float, dense: bool) -> list[Array]:
-        count, height, width, _ = pixels.shape
-        is_whole = count >= self.batch > 1 and width * height <= MAX_SIDE_BY_SIDE_PIXELS
+    def _outputs(self, pixels: Batch, min_score: float, dense: bool) -> list[Array]:
+        height, width, _ = pixels[0].shape
+        is_whole = len(pixels) >= self.batch > 1 and width * height <= MAX_SIDE_BY_SIDE_PIXELS
         # The pictures that are left over at the end are not worth opening another session for.
         side_by_side, self._after_whole_batch = is_whole or self._after_whole_batch, is_whole
-        session = self._session((width, height), dense, 1 if side_by_side else self.batch)
+        threads = 1 if side_by_side else self.batch
+        sessions = [
+            self._session((each.shape[1], each.shape[0]), dense, threads) for each in pixels
+        ]
         names = DENSE_OUTPUTS if dense else PaddedDetections._fields
         threshold = np.array([min_score], np.float32)
 
-        def run(picture: Pixels) -> Any:
+        def run(session: Any, picture: Pixels) -> Any:
             return session.run(names, {"images": picture[None], "min_score": threshold})
 
         try:
-            each = (self._pool.map if side_by_side else map)(run, pixels)
+            each = (self._pool.map if side_by_side else map)(run, sessions, pixels)
             return [np.concatenate(parts) for parts in zip(*each, strict=True)]
         except Exception as error:  # Its errors share no narrower base.
             raise self._damaged(first_line(error)) from error
