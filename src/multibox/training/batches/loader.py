@@ -70,12 +70,7 @@ class Loader:
     def _batch(self, indices: Sequence[int]) -> tuple[Tensor, list[int]]:
         shape = len(indices), self._size[1], self._size[0], 3
         pixels = torch.empty(shape, dtype=torch.uint8, pin_memory=self._stream is not None)
-        if all(index in self._slots for index in indices):
-            # One call, where a copy for each picture would keep taking the GIL from the steps.
-            # In its default mode, `take` would go through a buffer.
-            self._cache.take([self._slots[i] for i in indices], 0, pixels.numpy(), "clip")
-        else:
-            np.stack([self._pixels(index) for index in indices], out=pixels.numpy())
+        np.stack([self._pixels(index) for index in indices], out=pixels.numpy())
         if self._stream is not None:
             with torch.cuda.stream(self._stream):
                 pixels = pixels.to(self._stream.device)
