@@ -11,12 +11,14 @@ def reuse_freed_memory() -> None:
     """Keep freed memory for reuse. It affects the whole process, so only the command line calls it.
 
     glibc hands large blocks back at once, and faulting them in takes a fifth of a busy loop.
+    A thread's own arena does so whatever the thresholds, so all threads share one.
     """
     if platform.libc_ver()[0] == "glibc":
-        trim_threshold, mmap_threshold = -1, -3
+        trim_threshold, mmap_threshold, arena_max = -1, -3, -8
         libc = ctypes.CDLL(None)
         libc.mallopt(trim_threshold, 1 << 30)
         libc.mallopt(mmap_threshold, 1 << 28)
+        libc.mallopt(arena_max, 1)
 
 
 @contextmanager
