@@ -39,7 +39,8 @@ def main():
         if not file.exists():
             multibox.export(options.model, file, int8=int8, data=data)
     models = [options.model, *files, *options.beside]
-    detectors = [multibox.Detector(model, device="cpu", threads=1) for model in models]
+    size = multibox.info(options.model).spec.size  # An export cannot follow a picture's shape.
+    detectors = [multibox.Detector(model, size=size, device="cpu", threads=1) for model in models]
 
     samples = data.splits["test"]
     pictures = [sample.image for sample in samples[:TIMED_PICTURES]]

@@ -34,8 +34,8 @@ MIN_VALUES = 256
 STORED_ORDERS = {2: (1, 0), 4: (0, 2, 3, 1)}
 """By number of axes, how the file may order those of a tensor that the exporter has transposed."""
 QUANTISED = "_quantized"
-OTHER_SIZES = {"lite": ((320, 544), (352, 480), (544, 320))}
-"""Inputs of the same area as the model's own, which gain on tall and wide validation pictures."""
+OTHER_SIZES = {"lite": ((320, 544), (352, 480), (480, 352))}
+"""Inputs of the same area as the model's own, for tall and wide pictures, chosen on validation."""
 
 
 def half_graph(model: Model) -> bytes:

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 MIN_SIDE = 32
 MAX_SIDE = 4096
-MAX_WIDENING = 9 / 8
+USUAL_SQUEEZE = 1.55
 
 Size = tuple[int, int]
 """A size is a width and then a height."""
@@ -33,15 +33,19 @@ PAPER_RATIOS = (2.0, 3.0)
 MAX_RATIOS = 8
 
 
-def size_for(picture: Size, sizes: Sequence[Size]) -> Size:
-    """The widest of the input sizes that hardly widens the picture, or else the narrowest.
+def size_for(picture: Size, own: Size, others: Sequence[Size]) -> Size:
+    """Choose the input size whose shape is nearest to the picture's.
 
-    A model learns mostly from landscape photos that are squeezed into its input. So it finds
-    objects that come out narrower than they are, and misses those that come out wider.
+    A model learns mostly from landscape photos that are squeezed into its `own` size, so those
+    keep that size.
     """
-    ordered = sorted(sizes, key=lambda size: size[0] / size[1], reverse=True)
-    limit = MAX_WIDENING * picture[0] / picture[1]
-    return next((size for size in ordered if size[0] / size[1] <= limit), ordered[-1])
+
+    def squeeze(size: Size) -> float:
+        return math.log(picture[0] / picture[1] * size[1] / size[0])
+
+    if not others or 0 <= squeeze(own) <= math.log(USUAL_SQUEEZE):
+        return own
+    return min([own, *others], key=lambda size: abs(squeeze(size)))
 
 
 def checked_size(size: int | Size) -> Size:

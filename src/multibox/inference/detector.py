@@ -199,7 +199,7 @@ class Detector:
 
     def input_size(self, picture: Size) -> Size:
         """Return the size at which the network is given a picture of this width and height."""
-        return size_for(picture, [self.size, *self._other_sizes])
+        return size_for(picture, self.size, self._other_sizes)
 
     def prepare(self, picture: "PictureLike | FramePicture", name: str | None = None) -> Prepared:
         """Decode and resize a picture for `run`. `name` is for messages."""

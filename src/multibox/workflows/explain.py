@@ -45,7 +45,7 @@ def explain(
 
     whole = load_model(model or EXPLAINED_MODEL)
     if others := whole.manifest.other_sizes:
-        whole = whole.at_size(size_for(picture.size, [whole.manifest.spec.size, *others]))
+        whole = whole.at_size(size_for(picture.size, whole.manifest.spec.size, others))
     loaded = busiest_branch(whole, np.asarray(picture.image))
     spec, threshold = loaded.manifest.spec, loaded.manifest.default_score
     pixels = resize(np.asarray(picture.image), spec.size, spec.antialias)
