@@ -297,6 +297,23 @@ def test_a_model_labels_new_photos_and_questions_old_labels(start, tab):
     assert is_true("old") and one.saved()[0] == (label, *xyxy)
 
 
+def test_no_key_reaches_the_picture_on_show_while_another_is_looked_for(start, tab):
+    for name in ("a", "b"):
+        picture(f"photos/{name}.png")
+    one = tab(start("photos", "cat"))
+    first = one.name
+    wanted = "b" if first == "a" else "a"
+    one.page.route("**/api/find", lambda route: None)  # It waits until `unroute`.
+    with one.page.expect_request("**/api/find"):
+        one.type("/", wanted)
+    one.page.keyboard.press("e")
+    expect(one.page.locator("#stage")).to_have_attribute("aria-busy", "true")
+    one.page.unroute("**/api/find")
+    one.shows("#name", wanted)
+    one.shows("#saving", "Saved")
+    assert not Path(f"draft/train/{first}.json").exists()
+
+
 def test_a_labelme_polygon_outlives_renaming_and_an_undone_deletion(start, tab):
     points = [[10, 10], [90, 30], [40, 80]]
     shape = {"label": "cat", "points": points, "shape_type": "polygon", "description": "asleep"}

@@ -84,6 +84,15 @@ export async function show(name) {
   if (name !== state.picture?.name) await move(() => load(name));
 }
 
+/** Show the first picture that has this text in its name. */
+export function search(text) {
+  return move(async () => {
+    const [name] = await ask("find", { name: text });
+    if (name === undefined) say(`No picture has “${text}” in its name.`);
+    return name === undefined || name === state.picture?.name ? null : load(name);
+  });
+}
+
 export async function previous() {
   if (hasPrevious()) await show(trail[trail.indexOf(state.picture.name) - 1]);
 }

@@ -2,7 +2,7 @@
 
 import { COMMANDS, isAvailable } from "./commands.js";
 import { chooseClass, isQuestion, questions } from "./edits.js";
-import { show } from "./navigation.js";
+import { search } from "./navigation.js";
 import { unsaved } from "./saving.js";
 import { ask, updateSummary } from "./server.js";
 import { $, element, plural, say, state } from "./state.js";
@@ -134,10 +134,7 @@ $("typed").addEventListener("input", ({ target, inputType }) => {
   target.setSelectionRange(typed.length, target.value.length);
 });
 
-onSubmit("find", async (text) => {
-  const [name] = await ask("find", { name: text });
-  await (name === undefined ? say(`No picture has “${text}” in its name.`) : show(name));
-});
+onSubmit("find", search);
 
 $("find").addEventListener("input", async ({ target }) => {
   const names = await ask("find", { name: target.value }).catch(() => []);
