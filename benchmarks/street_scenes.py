@@ -31,7 +31,8 @@ def cut_outs(samples, person):
     detector = multibox.Detector("base", classes="person", score=0.75)
     for sample in samples:
         for row in np.flatnonzero(sample.class_id == person):
-            x0, y0, x1, y1 = box = sample.xyxy[row].astype(int)
+            box = sample.xyxy[row].astype(int)
+            x0, y0, x1, y1 = box.tolist()
             people = sample.xyxy[sample.class_id == person]
             is_alone = (pairwise_intersection(box[None], people) > 0).sum() == 1
             is_whole = min(*box[:2], *(sample.size - box[2:])) > 3

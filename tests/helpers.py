@@ -144,9 +144,10 @@ def film(
     pixels[:16, :16] = 255
     with av.open(str(path), "w") as out:
         stream = out.add_stream(codec, Fraction(30000, 1001), width=size[0], height=size[1])
-        stream.options = {"bf": "0"}  # With B-frames, the file would misstate a variable duration.
-        stream.pix_fmt = "yuv444p" if size[0] % 2 else "yuv420p"
-        stream.time_base = stream.codec_context.time_base = base
+        encoder = stream.codec_context
+        encoder.options = {"bf": "0"}  # With B-frames, the file would misstate a variable duration.
+        encoder.pix_fmt = "yuv444p" if size[0] % 2 else "yuv420p"
+        stream.time_base = encoder.time_base = base
         if rotation:
             stream.set_display_rotation(rotation)
         audio = out.add_stream(sound, 48_000, layout="mono") if sound else None

@@ -7,7 +7,7 @@ from multibox import Detector
 from multibox.backends.verify import probe
 from multibox.model.weights import locate
 
-bundle = runpy.run_path(Path(__file__).parents[2] / "tools" / "bundle.py")["bundle"]
+bundle = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "bundle.py"))["bundle"]
 
 
 def test_a_bundled_graph_has_the_scores_of_its_weights_file(monkeypatch, tmp_path):

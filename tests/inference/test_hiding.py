@@ -30,7 +30,7 @@ def test_a_box_keeps_nothing_but_its_average_and_the_rest_is_untouched():
 def test_no_saved_picture_shows_the_person(cli):
     options = "--classes person --blur --crops --save-labels coco --out out".split()
     assert cli("detect", SAMPLE_PHOTO, *options).code == 0
-    x0, y0, x1, y1 = multibox.Detector(classes="person")(SAMPLE_PHOTO).xyxy[0].round()
+    x0, y0, x1, y1 = multibox.Detector(classes="person")(SAMPLE_PHOTO).xyxy[0].round().tolist()
     middle = x0 + 40, y0 + 40, x1 - 40, y1 - 40
     original = Image.open(SAMPLE_PHOTO)
     assert np.asarray(original.crop(middle)).std((0, 1)).min() > 30

@@ -25,7 +25,7 @@ from multibox.model import designs
 from multibox.model.files import describe, load_model, save_model
 from multibox.model.weights import downloads, locate
 
-bundle = runpy.run_path(Path(__file__).parents[2] / "tools" / "bundle.py")["bundle"]
+bundle = runpy.run_path(str(Path(__file__).parents[2] / "tools" / "bundle.py"))["bundle"]
 
 
 @pytest.fixture

@@ -45,11 +45,11 @@ def xyxy_to_xywh(xyxy: Floats) -> Floats:
     return np.concatenate([xyxy[..., :2], xyxy[..., 2:] - xyxy[..., :2]], axis=-1)
 
 
-def window_around(xyxy: Floats, size: tuple[int, int], min_side: float) -> Ints:
+def window_around(xyxy: Floats, size: tuple[int, int], min_side: float) -> list[int]:
     """Return a square around one box, twice its longer side and at least `min_side` wide.
 
     The square is moved, and if need be cut, so that it lies within a picture of `size`.
     """
     sides = np.minimum(max(2 * (xyxy[2:] - xyxy[:2]).max(), min_side), size).astype(np.int64)
     corner = ((xyxy[:2] + xyxy[2:] - sides) / 2).clip(0, size - sides).astype(np.int64)
-    return np.concatenate([corner, corner + sides])
+    return [*corner.tolist(), *(corner + sides).tolist()]

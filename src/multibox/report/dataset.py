@@ -114,7 +114,7 @@ def _suspect_picture(rank: int, suspect: Suspect, root: str) -> dict[str, Any]:
     boxes = np.vstack([found.xyxy, sample.xyxy[[] if suspect.index is None else [suspect.index]]])
     both = np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
     left, top, right, bottom = window_around(both, sample.size, MIN_VIEW * max(sample.size))
-    size = max(int(right - left), 1), max(int(bottom - top), 1)
+    size = max(right - left, 1), max(bottom - top, 1)
     labels = f"{found.class_name} {found.confidence:.2f}", suspect.label or ""
     kinds = f"found wrong {kind}", f"truth {kind}"
     return {

@@ -74,7 +74,7 @@ def _calibrations(spec: ModelSpec, classes: Sequence[str]) -> dict[int, Calibrat
 def _close_up(detector: Detector, pixels: Pixels, box: Floats) -> Detections:
     """Detect again around one object, enlarged and mirrored, so chance mistakes do not repeat."""
     size = pixels.shape[1], pixels.shape[0]
-    left, top, right, bottom = window_around(box, size, MIN_CLOSE_UP).tolist()
+    left, top, right, bottom = window_around(box, size, MIN_CLOSE_UP)
     view = pixels[top:bottom, left:right, :]
     mirrored = _was_taught_mirrored(detector)
     found = detector(np.ascontiguousarray(view[:, ::-1] if mirrored else view))
