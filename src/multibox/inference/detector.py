@@ -114,7 +114,7 @@ class Detector:
         ids = None if classes is None else require_class_ids(classes, self.classes, "the model")
         self._wanted = None if ids is None else sorted(set(ids))
         self.iou = spec.nms.iou if iou is None else iou
-        self._agnostic = agnostic
+        self._agnostic, self._keeps_other_classes = agnostic, False
         self._max_objects = 0
         usual = round(TILE_ZOOM * self.size[0]), round(TILE_ZOOM * self.size[1])
         self._tile = usual if tile is True else (tile, tile) if tile else None
@@ -161,9 +161,26 @@ class Detector:
         A file that cannot be read goes to `on_error`, and the rest go on. Without it, it raises.
         So does a video that `check` refuses, given its source and the size of its first frame.
         """
-        settings, report = self.settings, on_error or _raise
-        for result in stream_results(self, find_sources(sources, report), report, check):
-            yield replace(result, settings=settings)
+        settings, report, finder = self.settings, on_error or _raise, self
+        if self._keeps_other_classes:
+            finder = copy(self)
+            finder._wanted = None
+        for result in stream_results(finder, find_sources(sources, report), report, check):
+            found, others = result.detections, None
+            if finder is not self:
+                is_wanted = np.isin(found.class_id, self.reported_ids)
+                found, others = found[is_wanted], found[~is_wanted]
+            yield replace(result, detections=found, other_classes=others, settings=settings)
+
+    def for_tracking(self, scores: Sequence[float]) -> Self:
+        """Return a copy that reports down to these scores, which go by class id.
+
+        Its `stream` also gives the `other_classes`, unless those would suppress the chosen ones.
+        """
+        tracking = copy(self)
+        tracking.class_scores = dict(zip(self.classes, scores, strict=True))
+        tracking._keeps_other_classes = self._wanted is not None and not self._agnostic
+        return tracking
 
     def for_scoring(self, max_objects: int = 0) -> Self:
         """Return a copy that reports down to the model's minimum score, as AP needs.

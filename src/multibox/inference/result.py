@@ -35,6 +35,7 @@ class Result:
         ended_tracks: after tracking, the ids that will not be seen again.
         counts: after counting, the events, the occupancy of zones and the totals so far.
         settings: the model and the threshold that made it.
+        other_classes: before tracking, the boxes of classes that were not asked for.
     """
 
     source: Source
@@ -48,6 +49,7 @@ class Result:
     counts: Counts | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
     new_tracks: Mapping[int, Floats] = field(default_factory=dict)
+    other_classes: Detections | None = None
 
     def __repr__(self) -> str:
         frame = f", frame {self.frame.number}" if self.frame else ""

@@ -1,7 +1,6 @@
 """`track`: detection in video, with the stages that follow objects and count them."""
 
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import dataclass, field
 
 from multibox.core.errors import MultiboxError
@@ -65,11 +64,10 @@ def track(
         unread.append(str(error))
         log.error("%s", error)
 
-    videos, detector = find_videos(sources, fail), copy(detector or Detector())
+    videos, detector = find_videos(sources, fail), detector or Detector()
     counting = Counting(lines, zones, anchor, SETTLE_SECONDS if detector.reported_ids[1:] else 0)
     thresholds = TrackScores.for_detector(detector)
-    weak = [each.weak for each in thresholds]
-    detector.class_scores = dict(zip(detector.classes, weak, strict=True))
+    detector = detector.for_tracking([each.weak for each in thresholds])
     stages: list[Stage] = [Tracking(thresholds), counting]
     totals: dict[str, Totals] = {}
 

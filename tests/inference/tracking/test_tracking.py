@@ -88,6 +88,38 @@ def test_an_object_whose_class_wavers_is_one_object_of_its_usual_class(video):
     ] * 8
 
 
+def first_class_only(results):
+    for result in results:
+        found, is_other = result.detections, result.detections.class_id > 0
+        yield replace(result, detections=found[~is_other], other_classes=found[is_other])
+
+
+@pytest.mark.parametrize(("score", "during"), [(0.9, [(1, "a")]), (0.2, [])])
+def test_a_confident_box_of_a_class_that_is_not_tracked_continues_a_track_but_starts_none(
+    video, score, during
+):
+    kinds = [(0.8, 0)] * 5 + [(score, 1)] * 10
+    frames = [[(100 + 4 * n, 100, *kind), (400, 350, 0.9, 1)] for n, kind in enumerate(kinds)]
+    results = list(tracked(first_class_only(video(frames, live=True))))
+    assert [[(x.tracker_id, x.class_name) for x in r.detections] for r in results] == [
+        *[[(1, "a")]] * 5,
+        *[during] * 10,
+    ]
+    if during:
+        assert results[-1].detections.xyxy[0, ::2].mean() == pytest.approx(156, abs=1)
+
+
+def test_a_seat_keeps_its_sitters_id_for_no_more_than_two_seconds(video):
+    frames = [[(100, 100, 0.8, 0)]] * 3 + [[(100, 100, 0.9, 1)]] * 20
+    assert ids(first_class_only(video(frames, 4))) == [[1]] * 11 + [[]] * 12
+
+
+def test_a_second_name_of_a_tracked_object_does_not_continue_another_track(video):
+    front, behind = (100, 100, 0.9, 0), (108, 100, 0.8, 0)
+    frames = [[front, behind]] * 3 + [[front, (100, 100, 0.9, 1)]] * 3
+    assert ids(first_class_only(video(frames, live=True))) == [[1, 2]] * 3 + [[1]] * 3
+
+
 @pytest.mark.parametrize(("rate", "widths"), [(30, 0.6), (10, 0.75), (10, 2), (3, 2.5)])
 def test_objects_too_fast_to_overlap_themselves_keep_their_ids(video, rate, widths):
     xs = np.arange(40, 600, 60 * widths)
@@ -262,6 +294,19 @@ def test_the_command_writes_a_hidden_video_events_and_totals(cli, clip):
         ]
     assert len(faces) == 16
     assert max(np.median(abs(face - np.median(face))) for face in faces) <= 2
+
+
+def test_the_classes_that_were_not_chosen_reach_the_tracker_and_nothing_else(clip):
+    everything, dogs = multibox.Detector(), multibox.Detector(classes="dog")
+    scores = [0.4] * len(dogs.classes)
+    both = zip(everything.stream(clip), dogs.for_tracking(scores).stream(clip), strict=True)
+    for whole, parted in both:
+        assert not len(parted.detections)
+        assert "person" in parted.other_classes.class_name
+        np.testing.assert_array_equal(parted.other_classes.xyxy, whole.detections.xyxy)
+    results = []
+    multibox.track(clip, detector=dogs, blur=True, on_result=results.append)
+    assert [(len(r.detections), r.hidden, r.other_classes) for r in results] == [(0, (), None)] * 16
 
 
 def test_an_interrupted_run_still_closes_its_visits(clip):

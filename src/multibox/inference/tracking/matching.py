@@ -124,6 +124,17 @@ def match(tracks: Expected, found: Candidates) -> dict[int, int]:
     return pairs
 
 
+def match_other_classes(expected: Floats, others: Floats, found: Floats) -> dict[int, int]:
+    """The row of `others` for each `expected` box that the detector now takes for another class.
+
+    All are corners. One of `others` that is also among the boxes `found` is spoken for.
+    """
+    iou, pairs = pairwise_iou(expected, others), dict[int, int]()
+    is_free = pairwise_iou(others, found).max(axis=1, initial=0) <= SAME_OBJECT_IOU
+    _assign(pairs, iou, is_free & (iou > SAME_OBJECT_IOU))
+    return pairs
+
+
 def camera_shift(tracks: Expected, found: Candidates, pairs: dict[int, int]) -> Floats | None:
     """How far the whole picture has moved beyond what was expected: its tracks' median error."""
     steady = [track for track in pairs if tracks.is_confirmed[track] and tracks.is_fresh[track]]

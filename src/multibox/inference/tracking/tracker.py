@@ -16,7 +16,14 @@ from multibox.inference.detector import Detector
 from multibox.inference.result import Result
 from multibox.inference.sources import Source
 from multibox.inference.tracking.appearance import Appearance, colours_in
-from multibox.inference.tracking.matching import Candidates, Expected, camera_shift, is_part, match
+from multibox.inference.tracking.matching import (
+    Candidates,
+    Expected,
+    camera_shift,
+    is_part,
+    match,
+    match_other_classes,
+)
 from multibox.inference.tracking.motion import Motion, to_centres, to_corners
 from multibox.media.video import Frame
 
@@ -117,6 +124,7 @@ class _Track:
         votes: the sum of its scores for each class.
         seen: its latest boxes, as centres and sizes, back to the oldest frame that is held.
         unseen: for how many seconds it has been missed.
+        mistaken: for how many seconds only boxes of classes that are not tracked have led it.
         hits: how many confident boxes it has had.
         best: its highest score.
         origin: its first box, until a result has reported that.
@@ -127,7 +135,7 @@ class _Track:
         self.seen: deque[_Seen] = deque()
         self.origin: Floats | None = box
         self.number = self.hits = 0
-        self.unseen = self.best = 0.0
+        self.unseen = self.mistaken = self.best = 0.0
 
     def box_at(self, time: float) -> _Seen | None:
         """Where it was seen, or else between where it was seen before and after."""
@@ -168,13 +176,18 @@ class _Video:
         for track in self._tracks:
             track.motion.predict(step, min(seconds, max(step, LOST_SECONDS)))
 
-        found = result.detections[box_area(result.detections.xyxy) > 0]
-        found = replace(found, xyxy=found.xyxy * (self._size / corner_scale(result.size)))
+        found = self._in_own_pixels(result.detections, result.size)
         colours = colours_in(frame.picture.at_any_size(), found.xyxy / self._size)
         candidates = Candidates.of(found, colours, self._confident)
         boxes, pairs = to_centres(candidates.xyxy), self._match(candidates)
+        missed = [track for index, track in enumerate(self._tracks) if index not in pairs]
+        mistaken = self._among_other_classes(missed, candidates, result)
         for index, track in enumerate(self._tracks):
-            if index in pairs:
+            if track in mistaken:
+                track.motion.correct(mistaken[track], 1)
+                track.seen.append(_Seen(self._time, track.motion.box, track.seen[-1].confidence))
+                track.unseen, track.mistaken = 0.0, track.mistaken + step
+            elif index in pairs:
                 # A box that scores less than its object can is likely to show only a part of it.
                 doubt = max(track.best / candidates.confidence[pairs[index]], 1)
                 track.motion.correct(boxes[pairs[index]], doubt)
@@ -189,7 +202,7 @@ class _Video:
             track.seen.append(_Seen(self._time, track.motion.box, confidence))
             track.votes += candidates.votes[row]
             track.appearance.add(candidates.colours[row], confidence, step)
-            track.unseen, track.best = 0.0, max(track.best, confidence)
+            track.unseen, track.mistaken, track.best = 0.0, 0.0, max(track.best, confidence)
             track.hits += bool(candidates.is_confident[row])
             needed = 1 if is_first else max(round(CONFIRM_SECONDS / step), 2)
             if not track.number and track.hits >= needed and self._is_new_object(track):
@@ -199,7 +212,7 @@ class _Video:
         for track in self._tracks:
             (living if self._lives(track, step) else ended).append(track)
         self._tracks = living
-        self._held.append((result, self._time, ended))
+        self._held.append((replace(result, other_classes=None), self._time, ended))
 
     def release(self, keep: int) -> Iterator[Result]:
         """The held frames but for the last `keep`, each with the tracks that are now confirmed."""
@@ -224,6 +237,11 @@ class _Video:
             )
             numbers = tuple(track.number for track in ended if track.number)
             yield replace(result, detections=tracked, new_tracks=new, ended_tracks=numbers)
+
+    def _in_own_pixels(self, found: Detections, size: Size) -> Detections:
+        """The boxes that have an area, from a frame of this size."""
+        found = found[box_area(found.xyxy) > 0]
+        return replace(found, xyxy=found.xyxy * (self._size / corner_scale(size)))
 
     def _xyxy(self, boxes: list[Floats], result: Result) -> Floats:
         """Centres and sizes as corners in the pixels of the result's frame."""
@@ -264,6 +282,26 @@ class _Video:
         for track, box in zip(self._tracks, tracks.boxes, strict=True):
             track.motion.box = box
         return match(tracks, found)
+
+    def _among_other_classes(
+        self, missed: list[_Track], found: Candidates, result: Result
+    ) -> dict[_Track, Floats]:
+        """The boxes of tracks that the detector takes for a class that is not tracked.
+
+        This lasts no longer than an object may be hidden, or a seat could keep its sitter's id.
+        """
+        tracks = [
+            track
+            for track in missed
+            if track.number and track.unseen <= FRESH_SECONDS and track.mistaken < LOST_SECONDS
+        ]
+        if not (tracks and (others := result.other_classes)):
+            return {}
+        others = others[others.confidence > self._confident[others.class_id]]
+        xyxy = self._in_own_pixels(others, result.size).xyxy
+        expected = to_corners(np.array([track.motion.box for track in tracks]))
+        pairs = match_other_classes(expected, xyxy, found.xyxy)
+        return {tracks[index]: to_centres(xyxy[row]) for index, row in pairs.items()}
 
     def _is_new_object(self, track: _Track) -> bool:
         """Whether it has had a score to start with, and is not a part or the whole of another.
