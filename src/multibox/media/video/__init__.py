@@ -121,8 +121,8 @@ class VideoReader:
         rates = (stream.average_rate, stream.guessed_rate)
         self.info = VideoInfo(
             source if isinstance(source, Path) else None,
-            Fraction(stream.time_base) if stream.time_base and not live else _FINE_TIME_BASE,
-            Fraction(next((rate for rate in rates if rate and rate < 90_000), 30)),
+            Fraction(stream.time_base) if stream.time_base and not live else _FINE_TIME_BASE,  # type: ignore[call-overload]
+            Fraction(next((rate for rate in rates if rate and rate < 90_000), 30)),  # type: ignore[arg-type]
             stream.frames or None,
             live,
         )

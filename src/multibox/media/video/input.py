@@ -80,7 +80,7 @@ class VideoInput:
         self.stream, format = videos[0], self.container.format
         self.is_untimed = Flags.no_timestamps in Flags(format.flags) or "_pipe" in format.name
         self.is_segmented = format.name in ("hls", "dash")
-        self.pixel_aspect = Fraction(self.stream.sample_aspect_ratio or 1)
+        self.pixel_aspect = Fraction(self.stream.sample_aspect_ratio or 1)  # type: ignore[arg-type]
         self.damaged, self.hung_up = 0, False
         self.failure: str | None = None
         self._watched: deque[Packet] = deque()
@@ -242,7 +242,7 @@ def _without_jumps(packets: Iterable[Packet]) -> Iterator[Packet]:
     ends: dict[int, Fraction] = {}
     for packet in packets:
         index, time, base = packet.stream_index, seconds(packet), packet.time_base
-        if time is not None and base and packet.stream.type in ("video", "audio"):
+        if time is not None and base and packet.stream and packet.stream.type in ("video", "audio"):
             shift = shifts.get(index, latest)
             if index in ends and not _BACK <= time + shift - ends[index] <= _AHEAD:
                 if latest == shift or time + latest - ends[index] < _BACK:

@@ -125,7 +125,7 @@ class VideoWriter:
             out = files.enter_context(av.open(str(partial), "w", "mp4", {"movflags": "+faststart"}))
             fragments = files.enter_context(av.open(str(self._path.absolute())))
             video = fragments.streams.video[0]
-            start = (video.start_time or 0) * Fraction(video.time_base or 0)
+            start = (video.start_time or 0) * Fraction(video.time_base or 0)  # type: ignore[arg-type]
             streams = [out.add_stream_from_template(stream) for stream in fragments.streams]
             for packet in fragments.demux():
                 if packet.size and packet.pts is not None and packet.time_base:
